@@ -1,0 +1,1 @@
+"""Speed, as ratios to peers. Run with `make bench`."""

@@ -1,0 +1,3 @@
+"""Reference implementations of the mathematics of deep learning, in NumPy alone."""
+
+from reference.regression import *

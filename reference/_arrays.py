@@ -1,0 +1,106 @@
+"""Argument handling that all references share."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def real_array(
+    value: ArrayLike, name: str, *, ndim: int | None = None, finite: bool = True
+) -> Array:
+    """`value` as a float64 array. It may be the caller's own, so never write to it."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers") from error
+    if array.dtype.kind == "O":  # Python integers beyond int64, or fractions
+        try:
+            array = np.asarray(np.frompyfunc(lambda x: float(x + 0), 1, 1)(array), np.float64)
+        except (TypeError, OverflowError) as error:
+            raise ValueError(f"{name} must hold real numbers: {error}") from error
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    array = array.astype(np.float64, copy=False)
+    if ndim is not None and array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, but has shape {array.shape}")
+    if finite and not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but holds NaN or infinity")
+    return array
+
+
+def nonempty(value: ArrayLike, name: str, *, ndim: int | None = None) -> Array:
+    """A finite float64 array with at least one entry."""
+    array = real_array(value, name, ndim=ndim)
+    if array.size == 0:
+        raise ValueError(f"{name} must not be empty, but has shape {array.shape}")
+    return array
+
+
+def square_matrix(value: ArrayLike, name: str) -> Array:
+    matrix = nonempty(value, name, ndim=2)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be square, but has shape {matrix.shape}")
+    return matrix
+
+
+def design_and_targets(X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    """A matrix X with one example a row, and a vector y with one entry an example."""
+    X, y = nonempty(X, "X", ndim=2), nonempty(y, "y", ndim=1)
+    if len(y) != len(X):
+        raise ValueError(f"y has {len(y)} entries, but X has {len(X)} rows")
+    return X, y
+
+
+def number(value: float, name: str) -> float:
+    return float(real_array(value, name, ndim=0))
+
+
+def positive(value: float, name: str) -> float:
+    if number(value, name) <= 0:
+        raise ValueError(f"{name} must be positive, but is {value}")
+    return float(value)
+
+
+def nonnegative(value: float, name: str) -> float:
+    if number(value, name) < 0:
+        raise ValueError(f"{name} must not be negative, but is {value}")
+    return float(value)
+
+
+def count(value: int, name: str, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}")
+    return int(value)
+
+
+def generator(rng: np.random.Generator) -> np.random.Generator:
+    if not isinstance(rng, np.random.Generator):
+        raise ValueError("rng must be a numpy.random.Generator, such as default_rng(0)")
+    return rng
+
+
+def float_dtype(*values: ArrayLike) -> np.dtype[Any]:
+    """The dtype of a result: the widest floating dtype among the values, or else float64.
+
+    Python scalars do not count, as in NumPy. bfloat16 is known by name, to spare an import.
+    """
+    dtypes = {np.asarray(v).dtype for v in values if type(v) not in (int, float)}
+    floating = {dtype for dtype in dtypes if dtype.kind == "f" or dtype.name == "bfloat16"}
+    if len(floating) > 1:
+        return np.dtype(np.float64 if max(d.itemsize for d in floating) > 4 else np.float32)
+    return floating.pop() if floating else np.dtype(np.float64)
+
+
+def epsilon(dtype: np.dtype[Any]) -> float:
+    """The spacing of the dtype at 1, for tolerances on inputs that were rounded to it."""
+    return 2.0**-7 if dtype.name == "bfloat16" else float(np.finfo(dtype).eps)
+
+
+def rounded(result: ArrayLike, dtype: np.dtype[Any]) -> Array:
+    """Round a float64 result to the caller's dtype. Overflow to infinity is the right answer."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrow: Array = np.asarray(result).astype(dtype, copy=False)[()]
+    return narrow

@@ -1,0 +1,1 @@
+"""The operations as formulas, written once over any arithmetic (see `spec.arithmetic`)."""

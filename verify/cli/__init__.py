@@ -1,0 +1,20 @@
+"""The `dlverify` command. Each subcommand imports what it needs when it runs, so help is quick."""
+
+import click
+
+from verify import __version__
+from verify.cli import claims
+from verify.cli.common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="dlverify")
+def main() -> None:
+    """Verify the mathematics of deep learning, and audit your own numerics.
+
+    Exit status: 0 for pass or warn, 1 for fail, 2 for a wrong call or unreadable input.
+    """
+
+
+for _command in (claims.run, claims.list_entries, claims.show):
+    main.add_command(_command)

@@ -1,0 +1,80 @@
+"""Options and plumbing that the subcommands share."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verify.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands and not args[0].startswith("-"):
+            raise unknown("command", args[0], self.commands)
+        return super().resolve_command(ctx, args)
+
+
+class OutputPath(click.Path):
+    """A file to write, whose folder is checked before any long work starts."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, writable=True, readable=False, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not Path(value).parent.is_dir():
+            self.fail(f"the folder {Path(value).parent} does not exist", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of the search (0)."
+)
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    default=min(os.cpu_count() or 1, 4),
+    metavar="N",
+    help="Processes to use (one a core, up to 4).",
+)
+json_option = click.option("--json", "json_path", type=OutputPath(), help="Write a JSON report.")
+html_option = click.option("--html", "html_path", type=OutputPath(), help="Write an HTML report.")
+
+
+def console() -> "Console":
+    """Standard output, with markup off so that users' text stays text."""
+    from rich.console import Console
+
+    plain = Console(markup=False, highlight=False, emoji=False)
+    if not plain.is_terminal and "COLUMNS" not in os.environ:
+        plain.width = 120
+    return plain
+
+
+@contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
+    """A progress bar on standard error, if that is a terminal. Yields the way to advance it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,1 @@
+"""Sources of true values. None shares code with `reference`."""

@@ -1,0 +1,112 @@
+"""Arithmetics for the formulas of `spec`, on NumPy arrays: plain floats, and Python objects."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from spec.arithmetic import Array
+
+FUNCTIONS = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erfc", "sin", "cos", "abs")
+
+
+class Floats:
+    """float64 arithmetic, through NumPy or a library with its interface."""
+
+    def __init__(self, library: Any = np) -> None:
+        self._np = library
+
+    @property
+    def pi(self) -> Array:
+        return math.pi
+
+    def array(self, values: Any) -> Array:
+        """Floats as an array of this arithmetic's numbers, exactly."""
+        return np.asarray(values, np.float64)
+
+    def apply(self, name: str, x: Array) -> Array:
+        if name == "erfc":
+            return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), np.float64)
+        return getattr(self._np, name)(x)
+
+    def number(self, value: float) -> Array:
+        return np.float64(value)
+
+    def exp(self, x: Array) -> Array:
+        return self.apply("exp", x)
+
+    def expm1(self, x: Array) -> Array:
+        return self.apply("expm1", x)
+
+    def log(self, x: Array) -> Array:
+        return self.apply("log", x)
+
+    def log1p(self, x: Array) -> Array:
+        return self.apply("log1p", x)
+
+    def sqrt(self, x: Array) -> Array:
+        return self.apply("sqrt", x)
+
+    def tanh(self, x: Array) -> Array:
+        return self.apply("tanh", x)
+
+    def erfc(self, x: Array) -> Array:
+        return self.apply("erfc", x)
+
+    def sin(self, x: Array) -> Array:
+        return self.apply("sin", x)
+
+    def cos(self, x: Array) -> Array:
+        return self.apply("cos", x)
+
+    def abs(self, x: Array) -> Array:
+        return self.apply("abs", x)
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        return self._np.where(condition, a, b)
+
+    def sum(self, x: Array) -> Array:
+        return self._np.sum(x, axis=-1, keepdims=True)
+
+    def mean(self, x: Array) -> Array:
+        return self.sum(x) / x.shape[-1]
+
+    def max(self, x: Array) -> Array:
+        return self._np.max(x, axis=-1, keepdims=True)
+
+
+class Objects(Floats):
+    """Arithmetic on object arrays of a library's scalars, given that library's functions."""
+
+    def __init__(
+        self,
+        number: Callable[[Any], Any],
+        pi: Callable[[], Any],
+        functions: Mapping[str, Callable[[Any], Any]],
+    ) -> None:
+        super().__init__()
+        self._number, self._pi = number, pi
+        self._functions = {name: np.frompyfunc(f, 1, 1) for name, f in functions.items()}
+
+    @property
+    def pi(self) -> Array:
+        return self.number(1) * self._pi()
+
+    def array(self, values: Any) -> Array:
+        with np.errstate(all="ignore"):
+            numbers = np.frompyfunc(self._number, 1, 1)(np.asarray(values, np.float64))
+        return np.asarray(numbers, object)
+
+    def apply(self, name: str, x: Array) -> Array:
+        return self._functions[name](x)
+
+    def number(self, value: float) -> Array:
+        return self._number(value)
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        a, b = (self.number(v) if isinstance(v, int | float) else v for v in (a, b))
+        return np.where(condition, np.asarray(a, object), np.asarray(b, object))
+
+
+FLOATS = Floats()

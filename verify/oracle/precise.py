@@ -1,0 +1,30 @@
+"""mpmath at high precision: the suite's check of `reference`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import numpy as np
+from numpy.typing import NDArray
+
+from verify.oracle.arithmetics import FUNCTIONS, Objects
+
+MPMATH = Objects(
+    mpmath.mpf, lambda: +mpmath.pi, {name: getattr(mpmath, name, abs) for name in FUNCTIONS}
+)
+
+
+def precisely(formula: Callable[..., Any], *args: Any, digits: int = 60) -> NDArray[np.float64]:
+    """`formula(m, *args)` in mpmath, rounded to float64.
+
+    A fixed precision is only as good as the caller's argument that it suffices: `digits` must
+    exceed 17 by the number of digits that the formula can cancel at these inputs.
+    """
+    with mpmath.workdps(digits):
+        return to_floats(formula(MPMATH, *map(MPMATH.array, args)))
+
+
+def to_floats(values: Any) -> NDArray[np.float64]:
+    """mpmath, SymPy or rational numbers, alone or in a matrix or array, rounded to float64."""
+    nested = values.tolist() if hasattr(values, "tolist") else values
+    return np.asarray(np.asarray(nested, object), np.float64)

@@ -1,0 +1,1 @@
+"""The machinery of `dlverify run`: checks, their assertions, and the runner."""

@@ -1,0 +1,6 @@
+"""Numerical checks, one module a topic. `spec` has the claims in a module of the same name."""
+
+# fmt: off
+TOPICS = (
+    "regression",
+)
