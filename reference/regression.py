@@ -3,9 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, design_and_targets, float_dtype, real_array, rounded
+from reference._arrays import (
+    Array,
+    design_and_targets,
+    float_dtype,
+    nonnegative,
+    real_array,
+    rounded,
+)
 
-__all__ = ["least_squares", "mse_gradient"]
+__all__ = ["least_squares", "mse_gradient", "ridge"]
 
 
 def mse_gradient(X: ArrayLike, y: ArrayLike, w: ArrayLike) -> Array:
@@ -33,3 +40,15 @@ def least_squares(X: ArrayLike, y: ArrayLike) -> Array:
     dtype = float_dtype(X, y)
     X, y = design_and_targets(X, y)
     return rounded(np.linalg.lstsq(X, y)[0], dtype)
+
+
+def ridge(X: ArrayLike, y: ArrayLike, penalty: float) -> Array:
+    """The w that minimizes norm(Xw - y)² + penalty norm(w)².
+
+    >>> ridge([[1], [1]], [1, 2], 1).round(12)
+    array([1.])
+    """
+    dtype = float_dtype(X, y)
+    X, y = design_and_targets(X, y)
+    prior = np.sqrt(nonnegative(penalty, "penalty")) * np.eye(X.shape[1])
+    return rounded(least_squares(np.vstack([X, prior]), np.pad(y, (0, len(prior)))), dtype)
