@@ -2,3 +2,4 @@
 
 from reference.regression import *
 from reference.markov import *
+from reference.principal_components import *
