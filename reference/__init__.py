@@ -3,3 +3,7 @@
 from reference.regression import *
 from reference.markov import *
 from reference.principal_components import *
+from reference.activations import *
+from reference.probabilities import *
+from reference.norms import *
+from reference.transformer import *
