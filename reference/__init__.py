@@ -7,3 +7,4 @@ from reference.activations import *
 from reference.probabilities import *
 from reference.norms import *
 from reference.transformer import *
+from reference.factor_models import *

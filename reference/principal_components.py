@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, float_dtype, nonempty, rounded
+from reference._examples import rows
 
 __all__ = ["PrincipalComponents", "pca", "pca_decode", "pca_encode", "pca_variances"]
 
@@ -28,7 +29,7 @@ def pca_variances(X: ArrayLike) -> Array:
     >>> pca_variances([[1e8 + 2, 0], [1e8 - 2, 0], [1e8, 1e-9], [1e8, -1e-9]]) * 3
     array([8.e+00, 2.e-18])
     """
-    _, centered, exponent = _center(X)
+    _, centered, exponent = center(X)
     singular = np.linalg.svd(centered[:, _largest_first(centered)], compute_uv=False)
     return rounded(_variances(singular, exponent, *centered.shape), float_dtype(X))
 
@@ -43,7 +44,7 @@ def pca(X: ArrayLike, n_components: int | None = None) -> PrincipalComponents:
     >>> fit.components.round(12), fit.variances.round(12)
     (array([[-0.6,  0.8]]), array([25.]))
     """
-    mean, centered, exponent = _center(X)
+    mean, centered, exponent = center(X)
     most, dtype = min(centered.shape), float_dtype(X)
     k = most if n_components is None else count(n_components, "n_components")
     if k > most:
@@ -80,20 +81,12 @@ def pca_decode(fit: PrincipalComponents, codes: ArrayLike) -> Array:
     return rounded(centered + mean, float_dtype(codes, fit.components))
 
 
-def rows(value: ArrayLike, name: str, width: int) -> Array:
-    """A finite matrix with one example a row, of the width that a model expects."""
-    matrix = nonempty(value, name, ndim=2)
-    if matrix.shape[1] != width:
-        raise ValueError(f"{name} must have {width} columns, but has shape {matrix.shape}")
-    return matrix
-
-
 def _unpack(fit: PrincipalComponents) -> tuple[Array, Array]:
     mean = nonempty(fit.mean, "mean", ndim=1)
     return mean, rows(fit.components, "components", len(mean))
 
 
-def _center(X: ArrayLike) -> tuple[Array, Array, int]:
+def center(X: ArrayLike) -> tuple[Array, Array, int]:
     """(mean, C, e) with X - mean = C 2^e and the largest entry of C near 1."""
     X = nonempty(X, "X", ndim=2)
     if len(X) < 2:

@@ -3,4 +3,6 @@
 # fmt: off
 TOPICS = (
     "regression",
+    "principal_components",
+    "factor_models",
 )
