@@ -8,3 +8,5 @@ from reference.probabilities import *
 from reference.norms import *
 from reference.transformer import *
 from reference.factor_models import *
+from reference.units import *
+from reference.loss import *

@@ -31,6 +31,12 @@ def same_shape(**arrays: Array) -> None:
             raise ValueError(f"{name} has shape {other}, but {first} has shape {shape}")
 
 
+def paired_rows(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+    a, b = rows(a, "a"), rows(b, "b")
+    same_shape(a=a, b=b)
+    return a, b
+
+
 def upstream_for(upstream: ArrayLike, shape: tuple[int, ...]) -> Array:
     """The upstream gradient of a result of this shape. One number stands for all entries."""
     array = real_array(upstream, "upstream")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, nonnegative, positive, rounded
-from reference._rows import rows, same_shape, upstream_for, upstream_per_row
+from reference._rows import paired_rows, rows, upstream_for, upstream_per_row
 from reference._wide import Real, is_top, narrowed, plain, row_mean, row_sum, sqrt, widened
 
 __all__ = [
@@ -165,8 +165,7 @@ def mean_squared_error_vjp(upstream: ArrayLike, a: ArrayLike, b: ArrayLike) -> t
 
 
 def _difference(a: ArrayLike, b: ArrayLike) -> Real:
-    a, b = rows(a, "a"), rows(b, "b")
-    same_shape(a=a, b=b)
+    a, b = paired_rows(a, b)
     return widened(a) - widened(b)
 
 
