@@ -10,3 +10,7 @@ from reference.transformer import *
 from reference.factor_models import *
 from reference.units import *
 from reference.loss import *
+from reference.moments import *
+from reference.estimators import *
+from reference.likelihood import *
+from reference.conditionals import *

@@ -5,4 +5,7 @@ TOPICS = (
     "regression",
     "principal_components",
     "factor_models",
+    "estimators",
+    "likelihood",
+    "conditionals",
 )
