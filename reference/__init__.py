@@ -14,3 +14,9 @@ from reference.moments import *
 from reference.estimators import *
 from reference.likelihood import *
 from reference.conditionals import *
+from reference.calculus import *
+from reference.directions import *
+from reference.optimizers import *
+from reference.second_order import *
+from reference.constraints import *
+from reference.minimization import *

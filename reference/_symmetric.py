@@ -1,0 +1,105 @@
+"""Symmetric matrices, scaled so that neither units nor magnitudes affect a solve."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reference._arrays import Array, epsilon, float_dtype, nonempty, square_matrix
+
+_NO_EXPONENT = -(2**20)  # stands for the exponent of zero
+_BAND = 512  # binary orders of magnitude that one right-hand side may span
+
+
+def exponents(values: Array) -> Array:
+    """The e with 2^(e-1) ≤ |value| < 2^e; far below every float's for zero."""
+    return np.where(values == 0, _NO_EXPONENT, np.frexp(values)[1])
+
+
+def unit_scaled(values: Array) -> tuple[Array, int]:
+    """(values / 2^e, e), with the largest magnitude brought into [1/2, 1)."""
+    exponent = int(np.frexp(np.abs(values).max())[1])
+    with np.errstate(under="ignore"):
+        return np.ldexp(values, -exponent), exponent
+
+
+def vector_for(matrix: Array, matrix_name: str, value: ArrayLike, name: str) -> Array:
+    vector = nonempty(value, name, ndim=1)
+    if len(vector) != len(matrix):
+        raise ValueError(
+            f"{name} has {len(vector)} entries, but {matrix_name} has {len(matrix)} rows"
+        )
+    return vector
+
+
+@dataclass(frozen=True)
+class Balanced:
+    """The symmetric matrix D S D, where D = diag(2^scales) and each row of S has size near 1.
+
+    Scaling by powers of two is exact, and keeps the signs of the eigenvalues (Sylvester's law).
+    """
+
+    S: Array
+    scales: Array
+
+    @cached_property
+    def signs(self) -> Array:
+        """The signs of the eigenvalues, with 0 for those within the solver's rounding of zero."""
+        eigenvalues = np.linalg.eigvalsh(self.S)
+        rounding = len(self.S) * np.finfo(np.float64).eps * np.abs(eigenvalues).max()
+        return np.where(np.abs(eigenvalues) > rounding, np.sign(eigenvalues), 0)
+
+    def solve(self, b: Array) -> Array:
+        """The x with D S D x = b, for invertible S.
+
+        D^-1 b may span more than float64 does, so it is split by magnitude into several
+        right-hand sides, each with an exponent of its own.
+        """
+        if not b.any():
+            return np.zeros_like(b)
+        sizes = exponents(b) - self.scales
+        largest = sizes[b != 0].max()
+        bands = np.where(b == 0, 0, (largest - sizes) // _BAND)
+        shifts = largest - _BAND * bands
+        used = np.unique(shifts)
+        parts = np.ldexp(b, -self.scales - shifts)[:, None] * (shifts[:, None] == used)
+        solved = np.linalg.solve(self.S, parts)
+        top = (exponents(solved) + used).max(axis=1)
+        with np.errstate(over="ignore", under="ignore"):
+            total = np.ldexp(solved, used - top[:, None]).sum(axis=1)
+            return np.asarray(np.ldexp(total, top - self.scales))
+
+
+def balanced(value: ArrayLike, name: str, scales: Array | None = None) -> Balanced:
+    """The symmetric part of a matrix that is symmetric to half of its dtype's digits.
+
+    A matrix has many balanced forms; `scales` is a first guess at a well conditioned one.
+    """
+    matrix = square_matrix(value, name)
+    sizes = exponents(np.maximum(np.abs(matrix), np.abs(matrix.T)))
+    occupied = matrix.any(axis=0) | matrix.any(axis=1)
+    if scales is None:  # a unit diagonal is nearly optimal for definite matrices (van der Sluis)
+        scales = sizes.diagonal() // 2 if _diagonal_dominates(sizes) else np.zeros(len(sizes), int)
+    for _ in range(64):  # Ruiz's iteration halves the imbalance, at most 2^12, on every pass
+        excess = np.where(occupied, (sizes - scales - scales[:, None]).max(axis=1) // 2, 0)
+        if not excess.any():
+            break
+        scales = scales + excess
+    with np.errstate(under="ignore"):
+        S = np.ldexp(matrix, -scales - scales[:, None])
+        asymmetry = np.abs(S - S.T)
+        if asymmetry.max() > epsilon(float_dtype(value)) ** 0.5:
+            i, j = np.unravel_index(asymmetry.argmax(), S.shape)
+            raise ValueError(
+                f"{name} must be symmetric, but {name}[{i}, {j}] = {matrix[i, j]}"
+                f" and {name}[{j}, {i}] = {matrix[j, i]}"
+            )
+        return Balanced((S + S.T) / 2, scales)
+
+
+def _diagonal_dominates(sizes: Array) -> bool:
+    """Whether |a_ij|² ≤ |a_ii a_jj| up to the exponents' rounding, as in a definite matrix."""
+    diagonal = sizes.diagonal()
+    full = diagonal.min() > _NO_EXPONENT
+    return bool(full and (2 * sizes <= diagonal + diagonal[:, None] + 1).all())

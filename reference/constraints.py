@@ -1,0 +1,136 @@
+"""Projections onto convex sets, and quadratics under equality constraints."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reference._arrays import (
+    Array,
+    float_dtype,
+    nonempty,
+    nonnegative,
+    positive,
+    real_array,
+    rounded,
+    square_matrix,
+)
+from reference._symmetric import balanced, exponents, unit_scaled, vector_for
+from reference.directions import steepest_direction
+from reference.norms import l2_norm
+from reference.second_order import IndefiniteCurvatureError, SingularCurvatureError
+
+__all__ = [
+    "ConstrainedMinimum",
+    "constrained_quadratic_minimum",
+    "project_ball",
+    "project_box",
+    "project_simplex",
+]
+
+
+def project_box(x: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Array:
+    """The nearest point with lower ≤ x ≤ upper. The bounds broadcast to x, and may be infinite.
+
+    >>> project_box([-1, 0.5, 7], 0, [1, 1, float("inf")])
+    array([0. , 0.5, 7. ])
+    """
+    point = nonempty(x, "x")
+    lower, upper = _broadcast(lower, "lower", point), _broadcast(upper, "upper", point)
+    if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+        raise ValueError("lower and upper must not be NaN, and must leave a point between them")
+    return rounded(np.clip(point, lower, upper), float_dtype(x))
+
+
+def project_ball(x: ArrayLike, radius: float = 1.0, center: ArrayLike = 0.0) -> Array:
+    """The nearest point within `radius` of `center`, by the Euclidean norm over all entries.
+
+    >>> project_ball([4, 5], 2.5, center=[1, 1])
+    array([2.5, 3. ])
+    """
+    point, radius = nonempty(x, "x"), nonnegative(radius, "radius")
+    center = _broadcast(real_array(center, "center"), "center", point)
+    with np.errstate(over="ignore", under="ignore"):
+        offset = point - center
+        if not np.isfinite(offset).all():
+            offset = point / 2 - center / 2  # far outside, where only the direction matters
+        elif l2_norm(offset.ravel()) <= radius:
+            return rounded(point.copy(), float_dtype(x))
+        return rounded(center - radius * steepest_direction(offset), float_dtype(x))
+
+
+def project_simplex(x: ArrayLike, total: float = 1.0) -> Array:
+    """The nearest point with non-negative entries that sum to `total`, along the last axis.
+
+    It is max(x - t, 0) for the one t that gives this sum. The largest entry is subtracted first,
+    so a large common offset costs no accuracy.
+
+    >>> project_simplex([1.0, 0.5, -3.0])
+    array([0.75, 0.25, 0.  ])
+    """
+    point, total = nonempty(x, "x"), positive(total, "total")
+    if point.ndim == 0:
+        raise ValueError("x must have at least one axis")
+    with np.errstate(over="ignore", under="ignore"):
+        # An entry more than `total` below the largest ends at zero, however low it is.
+        gaps = np.maximum((point - point.max(axis=-1, keepdims=True)) / total, -1)
+        descending = np.sort(gaps)[..., ::-1]
+        means = (descending.cumsum(axis=-1) - 1) / np.arange(1, point.shape[-1] + 1)
+        gaps = gaps - means.max(axis=-1, keepdims=True)
+        # Each kept entry repeats the threshold's rounding error; one Newton step removes it.
+        kept = gaps > 0
+        excess = (gaps * kept).sum(axis=-1, keepdims=True) - 1
+        gaps = gaps - excess / kept.sum(axis=-1, keepdims=True)
+        return rounded(total * np.where(kept, np.maximum(gaps, 0), 0), float_dtype(x))
+
+
+def _broadcast(value: ArrayLike, name: str, x: Array) -> Array:
+    array = real_array(value, name, finite=False)
+    try:
+        return np.broadcast_to(array, x.shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {array.shape}, but x has shape {x.shape}") from None
+
+
+class ConstrainedMinimum(NamedTuple):
+    """The minimizer, and the λ that makes f + λ'(Ax - b) stationary there."""
+
+    x: Array
+    multipliers: Array
+
+
+def constrained_quadratic_minimum(
+    H: ArrayLike, g: ArrayLike, A: ArrayLike, b: ArrayLike
+) -> ConstrainedMinimum:
+    """Minimize f(x) = g'x + x'Hx/2 subject to Ax = b, by solving Hx + A'λ = -g and Ax = b.
+
+    The rows of A must be independent. H need only be positive definite on the null space of A,
+    which holds exactly when that system has len(x) positive and len(b) negative eigenvalues.
+    Otherwise this raises `IndefiniteCurvatureError` or `SingularCurvatureError`.
+
+    >>> constrained_quadratic_minimum([[1, 0], [0, 1]], [0, 0], [[1, 1]], [2])
+    ConstrainedMinimum(x=array([1., 1.]), multipliers=array([-1.]))
+    """
+    dtype = float_dtype(H, g, A, b)
+    own_units = balanced(H, "H").scales
+    H, A = square_matrix(H, "H"), nonempty(A, "A", ndim=2)
+    g, b = vector_for(H, "H", g, "g"), vector_for(A, "A", b, "b")
+    if A.shape[1] != len(H):
+        raise ValueError(f"A has {A.shape[1]} columns, but H has {len(H)}")
+    if not A.any(axis=1).all():
+        raise ValueError("A must have independent rows, but one is zero")
+    with np.errstate(under="ignore"):
+        system = np.block([[H + (H.T / 2 - H / 2), A.T], [A, np.zeros((len(A), len(A)))]])
+    # Units that balance H can make the rows of A look alike, and common units can hide part of H.
+    common_units = np.full(len(H), unit_scaled(H)[1] // 2)
+    for units in (common_units, own_units):
+        rows = (exponents(A) - units).max(axis=1)
+        conditions = balanced(system, "H", np.concatenate([units, rows]))
+        if (conditions.signs < 0).sum() > len(A):
+            raise IndefiniteCurvatureError("H curves downward along Ax = b, so there is no minimum")
+        if conditions.signs.all():
+            solution = rounded(conditions.solve(np.concatenate([-g, b])) + 0.0, dtype)
+            return ConstrainedMinimum(solution[: len(H)], solution[len(H) :])
+    if np.linalg.matrix_rank([unit_scaled(row)[0] for row in A]) < len(A):
+        raise ValueError("A must have independent rows")
+    raise SingularCurvatureError("H is flat along Ax = b, so there is no unique minimum")
