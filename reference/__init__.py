@@ -20,3 +20,4 @@ from reference.optimizers import *
 from reference.second_order import *
 from reference.constraints import *
 from reference.minimization import *
+from reference.networks import *
