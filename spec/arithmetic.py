@@ -37,3 +37,11 @@ class Arithmetic(Protocol):
 
     def max(self, x: Array) -> Array:
         """The largest entry on the last axis, which is kept with length 1."""
+
+    def solve(self, A: Array, b: Array) -> Array:
+        """The x with Ax = b, for a square matrix and a vector."""
+
+    def singular_values(self, A: Array) -> Array:
+        """The singular values of a matrix, one for each column, largest first."""
+
+    def identity(self, size: int) -> Array: ...

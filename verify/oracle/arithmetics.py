@@ -75,6 +75,18 @@ class Floats:
     def max(self, x: Array) -> Array:
         return self._np.max(x, axis=-1, keepdims=True)
 
+    def solve(self, A: Array, b: Array) -> Array:
+        return self._np.linalg.solve(A, b)
+
+    def singular_values(self, A: Array) -> Array:
+        if not np.isfinite(A).all():
+            return np.full(A.shape[1], np.nan)
+        singular = np.linalg.svd(A, compute_uv=False)
+        return np.pad(singular, (0, A.shape[1] - len(singular)))
+
+    def identity(self, size: int) -> Array:
+        return self.array(np.eye(size))
+
 
 class Objects(Floats):
     """Arithmetic on object arrays of a library's scalars, given that library's functions."""

@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from verify.oracle.arithmetics import FUNCTIONS, Objects
 
-MPMATH = Objects(
+
+class _Mpmath(Objects):
+    def solve(self, A: Any, b: Any) -> Any:
+        solution = mpmath.lu_solve(mpmath.matrix(A.tolist()), mpmath.matrix(b.tolist()))
+        return np.array(list(solution), object)
+
+    def singular_values(self, A: Any) -> Any:
+        return np.array(list(mpmath.svd_r(mpmath.matrix(A.tolist()), compute_uv=False)), object)
+
+
+MPMATH = _Mpmath(
     mpmath.mpf, lambda: +mpmath.pi, {name: getattr(mpmath, name, abs) for name in FUNCTIONS}
 )
 

@@ -1,0 +1,77 @@
+"""The four floating-point formats."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.errors import unknown
+
+WORKING_LIMIT = 2.0**40
+
+
+@dataclass(frozen=True)
+class Dtype:
+    name: str
+    bits: int
+    unit_roundoff: float
+    largest: float
+    smallest_normal: float
+    smallest_subnormal: float
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self.name)
+
+    @property
+    def budget(self) -> float:
+        """In 16 bits a budget of 16 would pass an error of several percent."""
+        return 4.0 if self.bits == 16 else 16.0
+
+    @property
+    def floor(self) -> float:
+        """Excuses flushing to zero, except in float16, whose subnormals are everyday sizes."""
+        return self.smallest_subnormal if self.name == "float16" else self.smallest_normal
+
+    @property
+    def accumulator_roundoff(self) -> float:
+        """Sums must be accumulated in at least float32."""
+        return min(self.unit_roundoff, 2.0**-24)
+
+    @property
+    def working_range(self) -> tuple[float, float]:
+        return max(1 / WORKING_LIMIT, self.smallest_normal), min(WORKING_LIMIT, self.largest)
+
+    def round(self, values: Any) -> Array:
+        """The nearest numbers of this format, as float64."""
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            return np.asarray(values, np.float64).astype(self.numpy).astype(np.float64)
+
+    def shortest(self, value: float) -> float:
+        """The decimal with the fewest digits that rounds to the same number of this format."""
+        if self.bits == 64 or not np.isfinite(value):
+            return float(value)
+        decimals = (float(f"{value:.{digits}e}") for digits in range(9))
+        return next((d for d in decimals if self.round(d) == value), float(value))
+
+
+def _described(scalar_type: Any) -> Dtype:
+    info = ml_dtypes.finfo(scalar_type)
+    limits = (info.max, info.smallest_normal, info.smallest_subnormal)
+    return Dtype(str(info.dtype), info.bits, float(info.eps) / 2, *map(float, limits))
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in map(_described, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16))
+}
+
+
+def dtype_named(dtype: Any) -> Dtype:
+    """The format for a name, or for a NumPy, PyTorch or JAX dtype."""
+    name = str(getattr(dtype, "__name__", getattr(dtype, "name", dtype))).removeprefix("torch.")
+    if name not in DTYPES:
+        raise unknown("dtype", name, DTYPES)
+    return DTYPES[name]

@@ -1,0 +1,218 @@
+"""An operation: everything that the auditor knows about a function that it judges."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.errors import UsageError, unknown
+from verify.oracle import derived
+from verify.oracle.arithmetics import Floats
+
+if TYPE_CHECKING:
+    from verify.dtypes import Dtype
+
+
+class Layout(Enum):
+    ELEMENTWISE = "acts on each element"
+    ROW = "maps each row (the last axis) to a row"
+    REDUCTION = "maps each row (the last axis) to a number"
+    MATRIX = "takes one problem, given as matrices and vectors"
+
+
+class Domain(Enum):
+    REAL = "any finite numbers"
+    LOGITS = "finite numbers, or masks (-inf and the most negative finite number)"
+    UNIT = "numbers from 0 to 1"
+    DISTRIBUTION = "non-negative numbers that sum to 1 along the last axis"
+    LABEL = "an integer index for each row"
+    SCALAR = "a positive Python float"
+
+    @property
+    def is_float_array(self) -> bool:
+        return self not in (Domain.LABEL, Domain.SCALAR)
+
+    @property
+    def is_unbounded(self) -> bool:
+        return self in (Domain.REAL, Domain.LOGITS)
+
+
+class Bound(NamedTuple):
+    """The parts of the verdict rule that depend on the operation. Each broadcasts to the result."""
+
+    sensitivity: Array
+    terms: Array = 0
+    scale: Array = 0
+
+
+class Invariant(NamedTuple):
+    """`holds(result, slack, floor, *args)` gives a boolean for each row or entry.
+
+    `slack` is the relative rounding error allowed. For a gradient, the upstream precedes `args`.
+    """
+
+    statement: str
+    holds: Callable[..., Array]
+
+
+class Problems(NamedTuple):
+    """What a matrix operation needs in place of rows.
+
+    `generate(rng, dtype)` yields arguments of size about 1, `result_shape(*args)` gives the
+    result's shape or raises ValueError, and `condition(*args)` is infinite where the operation
+    is undefined. `scalable` lists the arguments that the search may also scale up and down.
+    """
+
+    generate: Callable[[np.random.Generator, "Dtype"], Iterator[tuple[Any, ...]]]
+    result_shape: Callable[..., tuple[int, ...]]
+    condition: Callable[..., float] | None = None
+    scalable: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """Only `name` and `formula` are required; the rest is derived or optional.
+
+    Callables that take `m` are written over `spec.arithmetic.Arithmetic`, with the rows on the
+    last axis, and get `parameters` as keywords.
+
+    formula:
+        `(m, *args)`. Its docstring is shown as the definition.
+    gradient:
+        `(m, upstream, *args)`, the vector-Jacobian product; a tuple if `differentiated` > 1.
+    differentiated:
+        How many leading arguments have a gradient; 0 for none.
+    bound, gradient_bound:
+        `(m, slack, result, *args)` and `(m, slack, gradient, upstream, *args)`, giving a `Bound`.
+        `slack` is the relative rounding error allowed, for second-order terms.
+    scale:
+        The natural scale of a derived bound: errors small beside it only warn.
+    reference, reference_vjp:
+        Accurate float64 implementations. They only speed the audit up: without them, Arb
+        computes every true value. They may return NaN to leave a value to Arb.
+    defined, differentiable:
+        `(*args)`, a boolean for each row. Other rows are not judged.
+    subgradients:
+        `(slack, upstream, *args)`, giving the least and the greatest acceptable gradient at
+        kinks, and NaN elsewhere. Infinite limits mark an infinite slope.
+    edge_cases:
+        Arguments for one row, element or problem, which are always tried.
+    remedy:
+        How a stable implementation is usually written.
+    """
+
+    name: str
+    formula: Callable[..., Array]
+    layout: Layout = Layout.ELEMENTWISE
+    arguments: Mapping[str, Domain] = field(default_factory=lambda: {"x": Domain.REAL})
+    parameters: Mapping[str, float] = field(default_factory=dict)
+    gradient: Callable[..., Any] | None = None
+    differentiated: int = 1
+    bound: Callable[..., Bound] | None = None
+    gradient_bound: Callable[..., Any] | None = None
+    scale: float = 1.0
+    reference: Callable[..., Any] | None = None
+    reference_vjp: Callable[..., Any] | None = None
+    defined: Callable[..., Array] | None = None
+    differentiable: Callable[..., Array] | None = None
+    subgradients: Callable[..., tuple[Array, Array]] | None = None
+    invariants: tuple[Invariant, ...] = ()
+    gradient_invariants: tuple[Invariant, ...] = ()
+    problems: Problems | None = None
+    edge_cases: tuple[tuple[Any, ...], ...] = ()
+    remedy: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.layout, Layout):
+            raise UsageError(f"The layout of {self.name} must be a verify.Layout.")
+        if not self.domains or not all(isinstance(domain, Domain) for domain in self.domains):
+            raise UsageError(f"The arguments of {self.name} must map names to verify.Domain.")
+        if not all(domain.is_float_array for domain in self.domains[: self.differentiated or 1]):
+            raise UsageError(f"The leading arguments of {self.name} must be arrays of floats.")
+        if self.layout is Layout.MATRIX and not (self.problems and self.bound):
+            raise UsageError(f"The matrix operation {self.name} needs `problems` and `bound`.")
+
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return tuple(self.arguments.values())
+
+    @property
+    def definition(self) -> str:
+        return (inspect.getdoc(self.formula) or self.name).split("\n\n")[0]
+
+    @property
+    def signature(self) -> str:
+        keywords = (f"{name}={value!r}" for name, value in self.parameters.items())
+        return f"{self.name}({', '.join([*self.arguments, *keywords])})"
+
+    @property
+    def acts_on_rows(self) -> bool:
+        return self.layout in (Layout.ROW, Layout.REDUCTION)
+
+    def with_parameters(self, values: Mapping[str, Any]) -> "Operation":
+        """A copy with these parameters changed. Scalar arguments may be named too."""
+        scalars = [name for name, domain in self.arguments.items() if domain is Domain.SCALAR]
+        for name, value in values.items():
+            if not (self.parameters or scalars):
+                raise UsageError(f"{self.name} has no parameter, so {name!r} cannot be set.")
+            if name not in (*self.parameters, *scalars):
+                raise unknown(f"parameter of {self.name}", name, [*self.parameters, *scalars])
+            if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+                raise UsageError(f"The parameter {name} must be a finite number, not {value!r}.")
+            if name in scalars and value <= 0:
+                raise UsageError(f"The parameter {name} must be positive, not {value!r}.")
+            if value < 0 < self.parameters.get(name, 0):
+                raise UsageError(f"The parameter {name} must not be negative, but is {value!r}.")
+        changed = {name: float(values.get(name, old)) for name, old in self.parameters.items()}
+        return replace(self, parameters=changed)
+
+    def longest_row(self, check: str) -> int:
+        """Deriving costs the square or the cube of a row's length, which limits that length."""
+        if check == "value":
+            return 2**17 if self.bound else 1024
+        return 2**17 if self.gradient and self.gradient_bound else 33
+
+    def results(self, m: Floats, upstream: Array, args: Sequence[Any]) -> tuple[Array, ...]:
+        """The value, or with an upstream the gradients."""
+        formula = partial(self.formula, **self.parameters)
+        if upstream is None:
+            return (formula(m, *args),)
+        if self.gradient:
+            return as_tuple(self.gradient(m, upstream, *args, **self.parameters))
+        indices = range(self.differentiated)
+        return tuple(derived.gradient(m, formula, upstream, args, index) for index in indices)
+
+    def bounds(
+        self, m: Floats, slack: float, results: Sequence[Array], upstream: Array, args: Sequence[Any]
+    ) -> tuple[Bound, ...]:
+        """A bound for each of the `results`."""
+        if upstream is None and self.bound:
+            return (self.bound(m, slack, results[0], *args, **self.parameters),)
+        if upstream is not None and self.gradient_bound:
+            gradient = results if len(results) > 1 else results[0]
+            found = self.gradient_bound(m, slack, gradient, upstream, *args, **self.parameters)
+            return (found,) if isinstance(found, Bound) else tuple(found)
+        return tuple(self._derived_bound(m, i, y, upstream, args) for i, y in enumerate(results))
+
+    def _derived_bound(
+        self, m: Floats, which: int, result: Array, upstream: Array, args: Sequence[Any]
+    ) -> Bound:
+        floats = [index for index, domain in enumerate(self.domains) if domain.is_float_array]
+        if upstream is not None:
+            floats.append(len(args))
+
+        def formula(m: Floats, *inputs: Array) -> Array:
+            return self.results(m, inputs[-1], inputs[:-1])[which]
+
+        sensitivity = derived.sensitivity(m, formula, [*args, upstream], floats)
+        scale = self.scale if upstream is None else m.max(m.abs(upstream)) * self.scale
+        return Bound(sensitivity, m.abs(result) + sensitivity, scale)
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple) else (results,)

@@ -1,0 +1,19 @@
+"""The catalog of operations. Each module joins formulas, references and error models."""
+
+from verify.errors import unknown
+from verify.operation import Operation
+from verify.operations import activations, matrices, norms, probabilities, transformer
+
+OPERATIONS: dict[str, Operation] = {
+    operation.name: operation
+    for topic in (activations, probabilities, norms, matrices, transformer)
+    for operation in topic.OPERATIONS
+}
+
+
+def operation_named(operation: str | Operation) -> Operation:
+    if isinstance(operation, Operation):
+        return operation
+    if operation not in OPERATIONS:
+        raise unknown("operation", str(operation), OPERATIONS)
+    return OPERATIONS[operation]

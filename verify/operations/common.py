@@ -1,0 +1,37 @@
+"""What the definitions of the built-in operations share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import reference
+from spec.arithmetic import Array
+from verify.operation import Invariant, Operation
+
+
+def builtin(formula: Callable[..., Array], **fields: Any) -> Operation:
+    """The operation named after the formula, with the references of that name."""
+    name = formula.__name__
+    references = {
+        "reference": getattr(reference, name),
+        "reference_vjp": getattr(reference, f"{name}_vjp", None),
+    }
+    return Operation(name, formula, **(references | fields))
+
+
+def between(at_kink: Array, one: Array, other: Array) -> tuple[Array, Array]:
+    """The interval between two gradients at the kinks, and NaN elsewhere."""
+    low, high = np.minimum(one, other), np.maximum(one, other)
+    return np.where(at_kink, low, np.nan), np.where(at_kink, high, np.nan)
+
+
+def adds_up(parts: Array, total: Array, slack: float, floor: float) -> Array:
+    error = np.abs(parts.sum(axis=-1, keepdims=True) - total)
+    return error <= slack * np.abs(total) + parts.shape[-1] * floor
+
+
+NON_NEGATIVE = Invariant("the result is not negative", lambda y, *_: y >= 0)
+SUMS_TO_ONE = Invariant(
+    "the result sums to 1", lambda y, slack, floor, *_: adds_up(y, 1, slack, floor)
+)

@@ -1,0 +1,208 @@
+"""Norms and normalizations, with their error models.
+
+Where a first derivative can vanish, as on a constant row, the bound has a second-order term:
+slack times a square, in both the sensitivity and the terms, which allows (slack max|x|)².
+"""
+
+import numpy as np
+
+from spec.arithmetic import Arithmetic, Array
+from spec.formulas import norms as formulas
+from verify.operation import Bound, Domain, Invariant, Layout
+from verify.operations.common import NON_NEGATIVE, between, builtin
+
+
+def _mean_square_bound(m: Arithmetic, slack: float, y: Array, d: Array, size: Array) -> Bound:
+    """For the mean of d², where d is a difference of numbers of the given size."""
+    largest = m.max(size)
+    second_order = largest * slack * largest
+    return Bound(2 * m.mean(m.abs(d) * size) + second_order, y + second_order)
+
+
+def _variance_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
+    return _mean_square_bound(m, slack, y, x - m.mean(x), m.abs(x))
+
+
+def _variance_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    factor, mean = 2 * m.abs(w) / x.shape[-1], m.mean(m.abs(x))
+    return Bound(m.abs(g) + factor * (m.abs(x) + mean), factor * mean, m.max(m.abs(g)))
+
+
+def _error_bound(m: Arithmetic, slack: float, y: Array, a: Array, b: Array) -> Bound:
+    # No rounded sum enters a - b, so only the inputs' own rounding counts at second order.
+    sensitivity, _, _ = _mean_square_bound(m, slack, y, a - b, m.abs(a) + m.abs(b))
+    return Bound(sensitivity, y)
+
+
+def _error_gradient_bound(
+    m: Arithmetic, slack: float, g: tuple[Array, Array], w: Array, a: Array, b: Array
+) -> tuple[Bound, Bound]:
+    size = m.abs(g[0])
+    bound = Bound(size + 2 * m.abs(w) * (m.abs(a) + m.abs(b)) / a.shape[-1], 0, m.max(size))
+    return bound, bound
+
+
+def _norm_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
+    return Bound(y, y)
+
+
+def _norm_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    return Bound(3 * m.abs(g), m.abs(g), m.max(m.abs(g)))
+
+
+def _cone_tip(slack: float, w: Array, x: Array) -> tuple[Array, Array]:
+    return between(np.broadcast_to(~x.any(axis=-1, keepdims=True), x.shape), -w, w)
+
+
+def _rms_bound(m: Arithmetic, slack: float, y: Array, x: Array, *, eps: float) -> Bound:
+    size = m.abs(y)
+    return Bound(size * (1 + m.mean(y * y)), size, m.max(size))
+
+
+def _rms_gradient_bound(
+    m: Arithmetic, slack: float, g: Array, w: Array, x: Array, *, eps: float
+) -> Bound:
+    divisor = formulas.root_mean_square(m, x, eps)
+    return _projection_bound(m, g, w, x / divisor, x.shape[-1], 1 / divisor)
+
+
+def _projection_bound(m: Arithmetic, g: Array, w: Array, y: Array, n: int, factor: Array) -> Bound:
+    """For g = factor (w - y y'w / n), where each of y and factor is x over a norm of x.
+
+    Rounding x moves each y twice, and the factor once; rounding w adds one more of each term.
+    """
+    w, y = m.abs(w), m.abs(y)
+    terms = y * m.sum(w * y) / n * factor
+    return Bound(m.abs(g) + w * factor + 5 * terms, terms, m.max(w) * factor)
+
+
+def _standardized(m: Arithmetic, x: Array, eps: float) -> tuple[Array, Array, Array]:
+    """|y| and |x| in units of the row's divisor, and that divisor."""
+    centered = x - m.mean(x)
+    divisor = formulas.root_mean_square(m, centered, eps)
+    # An overflowed divisor must spoil the bound (0 · inf), not shrink it, so that Arb takes over.
+    return m.abs(centered) / divisor, m.abs(x) / divisor + 0 * divisor, divisor
+
+
+def _layer_sensitivity(m: Arithmetic, y: Array, x: Array) -> Array:
+    """From ∂y_i/∂x_j = (δ_ij - 1/n - y_i y_j / n) / divisor, term by term."""
+    return x + m.mean(x) + y * m.mean(y * x)
+
+
+def _layer_bound(m: Arithmetic, slack: float, y: Array, x: Array, *, eps: float) -> Bound:
+    y, x, _ = _standardized(m, x, eps)
+    return Bound(_layer_sensitivity(m, y, x), y + m.mean(x), 1)
+
+
+def _layer_gradient_bound(
+    m: Arithmetic, slack: float, g: Array, w: Array, x: Array, *, eps: float
+) -> Bound:
+    y, x, divisor = _standardized(m, x, eps)
+    w, moved = m.abs(w), _layer_sensitivity(m, y, x)
+    summed = m.mean(w) + y * m.mean(w * y)
+    through_y = moved * m.mean(w * y) + y * m.mean(w * moved)
+    through_mean = m.mean(x) * (m.mean(w * y) + y * m.mean(w))
+    second_order = 3 * m.max(w) * m.max(x) * slack * m.max(x)
+    return Bound(
+        m.abs(g) * m.mean(y * x) + (w + summed + through_y + second_order) / divisor,
+        m.abs(g) + (summed + through_mean + second_order) / divisor,
+        m.max(w) / divisor,
+    )
+
+
+def _clip_bound(m: Arithmetic, slack: float, y: Array, g: Array, max_norm: Array) -> Bound:
+    near_or_over = formulas.l2_norm(m, g) > max_norm * (1 - slack)
+    size = m.abs(y)
+    return Bound(m.where(near_or_over, 2 * size, size), m.where(near_or_over, size, 0))
+
+
+def _clip_gradient_bound(
+    m: Arithmetic, slack: float, gradient: Array, w: Array, g: Array, max_norm: Array
+) -> Bound:
+    norm = formulas.l2_norm(m, g)
+    divisor = m.where(norm > max_norm, norm, max_norm)
+    direction = m.where(norm > max_norm * (1 - slack), g / divisor, 0)
+    return _projection_bound(m, gradient, w, direction, 1, max_norm / divisor)
+
+
+def _on_the_sphere(slack: float, w: Array, g: Array, max_norm: float) -> tuple[Array, Array]:
+    """Within rounding of the threshold, either branch or anything between them is right."""
+    direction = g / max_norm
+    near = np.abs(np.linalg.norm(direction, axis=-1, keepdims=True) - 1) <= slack
+    return between(near, w, w - direction * np.sum(w * direction, axis=-1, keepdims=True))
+
+
+_SCALE_FIRST = "Divide by the largest |x| before squaring, and sum in at least float32."
+_TWO_PASSES = "Subtract the mean first and then square, summing in at least float32."
+
+OPERATIONS = (
+    builtin(
+        formulas.variance,
+        layout=Layout.REDUCTION,
+        gradient=formulas.variance_gradient,
+        bound=_variance_bound,
+        gradient_bound=_variance_gradient_bound,
+        invariants=(NON_NEGATIVE,),
+        edge_cases=(([20001, 20002, 20006],),),
+        remedy=_TWO_PASSES,
+    ),
+    builtin(
+        formulas.l2_norm,
+        layout=Layout.REDUCTION,
+        gradient=formulas.l2_norm_gradient,
+        bound=_norm_bound,
+        gradient_bound=_norm_gradient_bound,
+        subgradients=_cone_tip,
+        invariants=(NON_NEGATIVE,),
+        gradient_invariants=(
+            Invariant(
+                "the gradient is no longer than the upstream",
+                lambda g, slack, floor, w, x: (
+                    x.any(axis=-1) | (np.linalg.norm(g, axis=-1) <= abs(w[:, 0]) * (1 + slack))
+                ),
+            ),
+        ),
+        edge_cases=(([3e-170, 4e-170],),),
+        remedy=f"{_SCALE_FIRST} Give the zero row the gradient 0.",
+    ),
+    builtin(
+        formulas.layer_norm,
+        layout=Layout.ROW,
+        parameters={"eps": 1e-5},
+        gradient=formulas.layer_norm_gradient,
+        bound=_layer_bound,
+        gradient_bound=_layer_gradient_bound,
+        edge_cases=(([30001, 30002, 30006],),),
+        remedy=f"{_TWO_PASSES} Put eps under the root.",
+    ),
+    builtin(
+        formulas.rms_norm,
+        layout=Layout.ROW,
+        parameters={"eps": 1e-5},
+        gradient=formulas.rms_norm_gradient,
+        bound=_rms_bound,
+        gradient_bound=_rms_gradient_bound,
+        remedy="Square and sum in at least float32, and put eps under the root.",
+    ),
+    builtin(
+        formulas.clip_by_norm,
+        layout=Layout.ROW,
+        arguments={"g": Domain.REAL, "max_norm": Domain.SCALAR},
+        gradient=formulas.clip_by_norm_gradient,
+        bound=_clip_bound,
+        gradient_bound=_clip_gradient_bound,
+        subgradients=_on_the_sphere,
+        remedy="Multiply by max_norm / max(norm, max_norm), which needs no epsilon.",
+    ),
+    builtin(
+        formulas.mean_squared_error,
+        layout=Layout.REDUCTION,
+        arguments={"a": Domain.REAL, "b": Domain.REAL},
+        gradient=formulas.mean_squared_error_gradient,
+        differentiated=2,
+        bound=_error_bound,
+        gradient_bound=_error_gradient_bound,
+        invariants=(NON_NEGATIVE,),
+        remedy="Subtract first and then square, summing in at least float32.",
+    ),
+)
