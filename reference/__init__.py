@@ -21,3 +21,6 @@ from reference.second_order import *
 from reference.constraints import *
 from reference.minimization import *
 from reference.networks import *
+from reference.logistic import *
+from reference.classifiers import *
+from reference.generalization import *
