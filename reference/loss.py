@@ -131,7 +131,7 @@ def _strength(strength: float) -> Real:
 def _residual_and_variance(
     mean: ArrayLike, targets: ArrayLike, variance: ArrayLike
 ) -> tuple[Real, Array]:
-    mean, targets = nonempty(mean, "mean"), real_array(targets, "targets")
+    mean, targets = real_array(mean, "mean"), real_array(targets, "targets")
     variance = real_array(variance, "variance")
     same_shape(mean=mean, targets=targets)
     if variance.ndim > 0:

@@ -3,6 +3,8 @@
 # fmt: off
 TOPICS = (
     "regression",
+    "units",
+    "loss",
     "principal_components",
     "factor_models",
     "estimators",
