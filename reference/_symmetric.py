@@ -65,6 +65,8 @@ class Balanced:
         used = np.unique(shifts)
         parts = np.ldexp(b, -self.scales - shifts)[:, None] * (shifts[:, None] == used)
         solved = np.linalg.solve(self.S, parts)
+        with np.errstate(under="ignore"):  # one refinement makes the error independent of D
+            solved += np.linalg.solve(self.S, parts - self.S @ solved)
         top = (exponents(solved) + used).max(axis=1)
         with np.errstate(over="ignore", under="ignore"):
             total = np.ldexp(solved, used - top[:, None]).sum(axis=1)

@@ -10,4 +10,11 @@ TOPICS = (
     "estimators",
     "likelihood",
     "conditionals",
+    "conditioning",
+    "calculus",
+    "directions",
+    "optimizers",
+    "second_order",
+    "constraints",
+    "minimization",
 )
