@@ -2,6 +2,7 @@
 
 from reference.regression import *
 from reference.markov import *
+from reference.mixing import *
 from reference.principal_components import *
 from reference.activations import *
 from reference.probabilities import *

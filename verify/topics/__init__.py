@@ -5,6 +5,8 @@ TOPICS = (
     "regression",
     "units",
     "loss",
+    "markov",
+    "mixing",
     "principal_components",
     "factor_models",
     "estimators",
