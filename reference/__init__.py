@@ -25,3 +25,10 @@ from reference.networks import *
 from reference.logistic import *
 from reference.classifiers import *
 from reference.generalization import *
+from reference.discrete_models import *
+from reference.exact_inference import *
+from reference.separation import *
+from reference.approximate_inference import *
+from reference.discrete_sampling import *
+from reference.structure_learning import *
+from reference.gaussian_mixtures import *
