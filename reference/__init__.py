@@ -32,3 +32,8 @@ from reference.approximate_inference import *
 from reference.discrete_sampling import *
 from reference.structure_learning import *
 from reference.gaussian_mixtures import *
+from reference.network_training import *
+from reference.xor import *
+from reference.kernels import *
+from reference.backprop import *
+from reference.recurrent import *
