@@ -37,3 +37,8 @@ from reference.xor import *
 from reference.kernels import *
 from reference.backprop import *
 from reference.recurrent import *
+from reference.autoencoders import *
+from reference.autoencoder_objectives import *
+from reference.code_penalties import *
+from reference.sparse_coding import *
+from reference.boltzmann import *

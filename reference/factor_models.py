@@ -174,6 +174,8 @@ def factor_sample(model: FactorModel, n_samples: int, rng: np.random.Generator) 
 
 
 def _unpack(model: FactorModel) -> FactorModel:
+    if not isinstance(model, FactorModel):
+        raise ValueError(f"model must be a FactorModel, not {type(model).__name__}")
     loadings = nonempty(model.loadings, "loadings", ndim=2)
     mean, noise = nonempty(model.mean, "mean", ndim=1), nonempty(model.noise, "noise", ndim=1)
     if not len(loadings) == len(mean) == len(noise):

@@ -82,6 +82,8 @@ def pca_decode(fit: PrincipalComponents, codes: ArrayLike) -> Array:
 
 
 def _unpack(fit: PrincipalComponents) -> tuple[Array, Array]:
+    if not isinstance(fit, PrincipalComponents):
+        raise ValueError(f"fit must be the result of pca, not {type(fit).__name__}")
     mean = nonempty(fit.mean, "mean", ndim=1)
     return mean, rows(fit.components, "components", len(mean))
 

@@ -26,6 +26,12 @@ class ShownStep:
 class _Textbook(StrPrinter):  # type: ignore[misc]
     """One line, in the notation of the statements: ' for transpose and ^ for powers."""
 
+    def _print_list(self, expr: Any) -> str:
+        return f"[{', '.join(map(self._print, expr))}]"  # SymPy's own fails on a Fraction
+
+    def _print_tuple(self, expr: Any) -> str:
+        return f"({', '.join(map(self._print, expr))}{',' * (len(expr) == 1)})"
+
     def _print_Transpose(self, expr: Any) -> str:
         return f"{self.parenthesize(expr.arg, PRECEDENCE['Pow'])}'"
 

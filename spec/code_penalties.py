@@ -1,0 +1,147 @@
+"""Penalties on a code: sparsity, priors and contraction."""
+
+import sympy as sp
+from sympy.stats import Laplace, StudentT, density
+
+from spec.claim import Status, Steps, claim, pitfall
+from spec.lemmas import MEAN_VALUE
+from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+
+h, t = sp.symbols("h t", real=True)
+alpha = sp.Symbol("alpha", positive=True)
+
+STUDENT_T_PENALTY = sp.log(1 + alpha**2 * h**2)
+KL_PENALTY = -t * sp.log(h) - (1 - t) * sp.log(1 - h)
+
+
+def _student_t_nll(z: sp.Expr, degrees_of_freedom: int) -> sp.Expr:
+    return -sp.log(density(StudentT("z", degrees_of_freedom))(z).rewrite(sp.gamma))
+
+
+@claim(
+    "autoencoder.student-t",
+    "Each term of the penalty Σ log(1 + α²h_i²) is the negative log-density of αh_i under Student's"
+    " t with one degree of freedom, less log π.",
+    Status.PROVED,
+    pitfalls=("P43",),
+)
+def student_t() -> Steps:
+    yield Equal(
+        "Take -log of the density at αh.",
+        _student_t_nll(alpha * h, 1),
+        STUDENT_T_PENALTY + sp.log(sp.pi),
+    )
+
+
+@claim(
+    "autoencoder.kl-penalty",
+    "Each term -t log h - (1 - t) log(1 - h) of the sparsity penalty is the divergence"
+    " KL(Bernoulli(t), Bernoulli(h)) plus the entropy of t, and is least at h = t alone.",
+    Status.PROVED,
+    hypotheses=("h and t lie strictly between 0 and 1.",),
+    pitfalls=("P43",),
+)
+def kl_penalty() -> Steps:
+    a, b, gap = sp.symbols("a b delta", positive=True)
+    divergence = t * sp.log(t / h) + (1 - t) * sp.log((1 - t) / (1 - h))
+    odds = {h: a / (1 + a), t: b / (1 + b)}
+    yield Let("The divergence between the Bernoulli distributions.", "KL", divergence)
+    yield Derived(
+        "Subtract it from the penalty, with h = a/(1 + a) and t = b/(1 + b) for positive odds."
+        " What is left does not depend on h: it is the entropy of t.",
+        "penalty - KL",
+        (KL_PENALTY - divergence).subs(odds).replace(sp.log, lambda x: sp.log(sp.factor(x))),
+        sp.log(1 + b) - b / (1 + b) * sp.log(b),
+    )
+    slope = (h - t) / (h * (1 - h))
+    yield Equal("Differentiate.", sp.Derivative(KL_PENALTY, h), slope)
+    above = sp.factor(slope.subs(odds).subs(a, b + gap))
+    below = sp.factor(slope.subs(odds).subs(b, a + gap))
+    yield Below("Where a = b + δ, so h > t, the penalty rises.", 0, above, lemma=MEAN_VALUE)
+    yield Below("Where b = a + δ, so h < t, it falls.", below, 0, lemma=MEAN_VALUE)
+
+
+@pitfall(
+    "P43",
+    "The penalty -t log h - (1 - t) log(1 - h) is a KL divergence, and log(1 + α²h²) comes from any"
+    " Student-t prior.",
+    "The first is a cross-entropy, and the second needs exactly one degree of freedom.",
+)
+def misnamed_penalties() -> Steps:
+    at_target = KL_PENALTY.subs({h: sp.Rational(1, 20), t: sp.Rational(1, 20)})
+    yield Refute(Derived("At h = t = 1/20, a divergence is zero.", "penalty", at_target, 0))
+    rise = {nu: _student_t_nll(sp.S.One, nu) - _student_t_nll(sp.S.Zero, nu) for nu in (1, 3)}
+    penalty = STUDENT_T_PENALTY.subs({alpha: 1, h: 1})
+    yield Derived(
+        "From αh = 0 to 1, -log P rises by the penalty if ν = 1.", "rise", rise[1], penalty
+    )
+    yield Refute(Derived("It does so if ν = 3.", "rise", sp.simplify(rise[3]), penalty))
+
+
+@claim(
+    "autoencoder.code-prior",
+    "Adding -log P(h) to a loss moves its minimizer to a code that is at least as probable. For a"
+    " Laplace prior, the added term is an L1 penalty plus a constant.",
+    Status.PROVED,
+    hypotheses=("Both minima are attained, at codes of positive prior density.",),
+    pitfalls=("P22",),
+)
+def code_prior() -> Steps:
+    loss, cost = sp.symbols("L_0 C_1", real=True)
+    more_loss, more_cost = sp.symbols("a b", nonnegative=True)
+    yield Let("Let h_0 minimize the loss L. Then for some a ≥ 0,", "L(h_1)", loss + more_loss)
+    yield Let("Let h_1 minimize C = L - log P. Then for some b ≥ 0,", "C(h_0)", cost + more_cost)
+    yield AtMost(
+        "Since log P = L - C, log P(h_0) ≤ log P(h_1).",
+        loss - (cost + more_cost),
+        loss + more_loss - cost,
+    )
+    rate = sp.Symbol("lambda", positive=True)
+    yield Equal(
+        "Take -log of the Laplace density with rate λ.",
+        -sp.log(density(Laplace("h", 0, 1 / rate))(h)),
+        rate * abs(h) + sp.log(2 / rate),
+    )
+
+
+def _minimizer(cost: sp.Expr) -> sp.Expr:
+    """Of a cost that is a convex quadratic in h on each side of zero."""
+    sides = (sp.solve(cost.subs(abs(h), sign * h).diff(h), h)[0] for sign in (1, -1))
+    return min([sp.S.Zero, *sides], key=lambda candidate: cost.subs(h, candidate))
+
+
+@pitfall("P22", "A prior on the code enters the cost as log P(h).", "It enters as -log P(h).")
+def sign_of_the_prior() -> Steps:
+    loss, log_prior = (1 - h) ** 2, -abs(h)
+    yield Let("Take this loss, which is least at h = 1.", "L", loss)
+    yield Let("Take a Laplace prior. Up to a constant,", "log P", log_prior)
+    right, tempting = _minimizer(loss - log_prior), _minimizer(loss + log_prior)
+    yield Derived("L - log P shrinks the code.", "argmin", right, sp.Rational(1, 2))
+    yield Refute(AtMost("The minimizer of L + log P is at most 1, too.", tempting, 1))
+
+
+@claim(
+    "autoencoder.contractive",
+    "The squared Frobenius norm of ∂h/∂x is Σ_i norm(∇h_i)². A unit whose gradient is zero adds"
+    " nothing to it, and has zero derivative in every direction.",
+    Status.PROVED_AT_SIZE,
+    hypotheses=("The encoder is differentiable at x.",),
+)
+def contractive() -> Steps:
+    sums, directions = [], []
+    step = sp.Symbol("epsilon", real=True)
+    for d, k in ((2, 1), (2, 3), (3, 2)):
+        x, v = sp.symbols(f"x:{d}", real=True), sp.symbols(f"v:{d}", real=True)
+        code = sp.Matrix([sp.Function(f"h{i}")(*x) for i in range(k)])
+        J = code.jacobian(x)
+        rows = sum(unit.diff(entry) ** 2 for unit in code for entry in x)
+        sums.append(Derived(f"{d} inputs, {k} units", "tr(J'J)", (J.T * J).trace(), rows))
+        moved = code[0].subs({a: a + step * b for a, b in zip(x, v, strict=True)})
+        slope = moved.diff(step).subs(step, 0)
+        directions.append(Derived(f"{d} inputs", "slope", slope, J[0, :].dot(v)))
+    yield Every(
+        "For arbitrary encoders with (inputs, units) = (2, 1), (2, 3) and (3, 2), tr(J'J) is the"
+        " sum of the units' squared gradients.",
+        sums,
+    )
+    yield Every("A unit's derivative along v is ∇h_i'v, which vanishes with ∇h_i.", directions)
