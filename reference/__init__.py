@@ -42,3 +42,5 @@ from reference.autoencoder_objectives import *
 from reference.code_penalties import *
 from reference.sparse_coding import *
 from reference.boltzmann import *
+from reference.linear_models import *
+from reference.polynomials import *

@@ -1,7 +1,7 @@
 """Estimates of risk: empirical risk, cross-validation, and a correction for noisy labels."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,11 @@ __all__ = [
     "k_fold_splits",
     "noise_corrected_losses",
 ]
+
+
+@runtime_checkable
+class _Model(Protocol):
+    def predict(self, X: Array, /) -> Array: ...
 
 
 class Fold(NamedTuple):
@@ -83,7 +88,7 @@ def k_fold_splits(
 
 
 def cross_validate(
-    fit: Callable[[Array, Array], Callable[[Array], Array]],
+    fit: Callable[[Array, Array], _Model | Callable[[Array], Array]],
     loss: Callable[[Array, Array], ArrayLike],
     X: ArrayLike,
     y: ArrayLike,
@@ -92,12 +97,12 @@ def cross_validate(
 ) -> CrossValidation:
     """The k-fold estimate of the risk of a learning method, on the splits of `k_fold_splits`.
 
-    `fit(X, y)` returns a function that predicts, and `loss(predictions, y)` one number an example.
-    What is estimated is the risk after training on all but one fold, not on all the data.
+    `fit(X, y)` returns a model with a `predict` method, or a function that predicts.
+    `loss(predictions, y)` returns one number an example. What is estimated is the risk after
+    training on all but one fold, not on all the data.
 
-    >>> def fit(X, y):
-    ...     return linear_regression(X, y).predict
-    >>> result = cross_validate(fit, lambda p, y: (p - y) ** 2, [[0], [1], [2]], [0, 1, 4], 3)
+    >>> X, y = [[0], [1], [2]], [0, 1, 4]
+    >>> result = cross_validate(linear_regression, lambda p, y: (p - y) ** 2, X, y, folds=3)
     >>> result.losses, float(result.risk)
     (array([4., 1., 4.]), 3.0)
     """
@@ -106,7 +111,10 @@ def cross_validate(
         raise ValueError(f"X and y must list the same examples, not shapes {X.shape} and {y.shape}")
     losses, fold_risks = np.empty(len(X)), []
     for train, test in k_fold_splits(len(X), folds, rng):
-        predict = fit(X[train], y[train])
+        model = fit(X[train], y[train])
+        predict = model.predict if isinstance(model, _Model) else model
+        if not callable(predict):
+            raise ValueError(f"fit must return a model or a function, not {type(model).__name__}")
         held_out = nonempty(loss(predict(X[test]), y[test]), "the result of loss")
         if held_out.shape != test.shape:
             raise ValueError(
