@@ -13,6 +13,16 @@ Objective: TypeAlias = Callable[[Array], ArrayLike]
 Projection: TypeAlias = Callable[[Array], ArrayLike]
 
 
+class NonFiniteCurvatureError(ValueError):
+    """A Hessian or Fisher matrix is not finite. In the middle of a run, that is divergence."""
+
+
+def require_functions(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not callable(value):
+            raise ValueError(f"{name} must be a function, not {type(value).__name__}")
+
+
 def shaped(value: ArrayLike, name: str, x: Array, *, finite: bool = True) -> Array:
     array = real_array(value, name, finite=finite)
     if array.shape != x.shape:
@@ -35,11 +45,13 @@ def projected(x: Array, project: Projection | None) -> Array:
     """A point that overflowed is left as it is, for the driver to report."""
     if project is None or not np.isfinite(x).all():
         return x
+    require_functions(project=project)
     return rounded(shaped(project(x), "project(x)", x).copy(), x.dtype)
 
 
 def evaluated(objective: Objective, x: Array, name: str) -> float:
     """objective(x), which may be NaN or infinite: optimizers try points that are no good."""
+    require_functions(**{name: objective})
     try:
         with np.errstate(all="ignore"):
             value = real_array(objective(x), f"{name}(x)", finite=False)

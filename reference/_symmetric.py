@@ -44,11 +44,22 @@ class Balanced:
     scales: Array
 
     @cached_property
+    def eigenvalues(self) -> Array:
+        """Those of S."""
+        return np.linalg.eigvalsh(self.S)
+
+    @property
     def signs(self) -> Array:
         """The signs of the eigenvalues, with 0 for those within the solver's rounding of zero."""
-        eigenvalues = np.linalg.eigvalsh(self.S)
-        rounding = len(self.S) * np.finfo(np.float64).eps * np.abs(eigenvalues).max()
-        return np.where(np.abs(eigenvalues) > rounding, np.sign(eigenvalues), 0)
+        sizes = np.abs(self.eigenvalues)
+        rounding = len(self.S) * np.finfo(np.float64).eps * sizes.max()
+        return np.where(sizes > rounding, np.sign(self.eigenvalues), 0)
+
+    @property
+    def condition(self) -> float:
+        """That of S, and infinite if it is singular to working precision."""
+        sizes = np.abs(self.eigenvalues)
+        return float(sizes.max() / sizes.min()) if self.signs.all() else np.inf
 
     def solve(self, b: Array) -> Array:
         """The x with D S D x = b, for invertible S.

@@ -17,7 +17,7 @@ from reference._arrays import (
     rounded,
     square_matrix,
 )
-from reference._iterates import shaped
+from reference._iterates import require_functions, shaped
 from reference._symmetric import balanced, exponents, unit_scaled
 
 __all__ = [
@@ -171,15 +171,17 @@ class _Probe:
         scale: ArrayLike | None,
         scalar: bool = False,
     ) -> None:
+        require_functions(f=f)
         self.f, self.x, self.dtype = f, nonempty(x, "x"), float_dtype(x)
         self.scale = np.maximum(np.abs(self.x), 1) if scale is None else real_array(scale, "scale")
         if self.scale.shape not in ((), self.x.shape) or (self.scale <= 0).any():
             raise ValueError("scale must be a positive number, or one for each entry of x")
         first = f(self.x.copy())
-        self.value = real_array(first, "f(x)").copy()
+        value = real_array(first, "f(x)").copy()
+        if scalar and value.size != 1:
+            raise ValueError(f"f(x) must be one number, but has shape {value.shape}")
+        self.returned_shape, self.value = value.shape, value.reshape(()) if scalar else value
         self.eps = max(epsilon(float_dtype(first)), epsilon(self.x.dtype))
-        if scalar and self.value.ndim:
-            raise ValueError(f"f(x) must be a scalar, but has shape {self.value.shape}")
 
     def steps(self, power: float) -> Array:
         """For each entry of x, a power of two that it can move by in both directions."""
@@ -195,11 +197,11 @@ class _Probe:
     def at(self, move: Array) -> Array:
         with np.errstate(all="ignore"):
             value = real_array(self.f(self.x + move.reshape(self.x.shape)), "f", finite=False)
-        if value.shape != self.value.shape:
-            raise ValueError(f"f has shape {self.value.shape} at x, but {value.shape} near it")
+        if value.shape != self.returned_shape:
+            raise ValueError(f"f has shape {self.returned_shape} at x, but {value.shape} near it")
         if not np.isfinite(value).all():
             raise ValueError("f must be finite near x; pass a smaller scale")
-        return value.copy()  # f may reuse its output buffer
+        return value.reshape(self.value.shape).copy()  # f may reuse its output buffer
 
     def jacobian(self) -> Array:
         x, columns = self.x.ravel(), []

@@ -1,5 +1,7 @@
 """Projections onto convex sets, and quadratics under equality constraints."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from reference._arrays import (
     rounded,
     square_matrix,
 )
-from reference._symmetric import balanced, exponents, unit_scaled, vector_for
+from reference._symmetric import Balanced, balanced, exponents, unit_scaled, vector_for
 from reference.directions import steepest_direction
 from reference.norms import l2_norm
 from reference.second_order import IndefiniteCurvatureError, SingularCurvatureError
@@ -27,6 +29,8 @@ __all__ = [
     "project_box",
     "project_simplex",
 ]
+
+_WELL_CONDITIONED = 1e3  # looking for a better form of a problem could gain at most three digits
 
 
 def project_box(x: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Array:
@@ -106,7 +110,8 @@ def constrained_quadratic_minimum(
 
     The rows of A must be independent. H need only be positive definite on the null space of A,
     which holds exactly when that system has len(x) positive and len(b) negative eigenvalues.
-    Otherwise this raises `IndefiniteCurvatureError` or `SingularCurvatureError`.
+    Otherwise this raises `IndefiniteCurvatureError` or `SingularCurvatureError`. Rows that are
+    nearly dependent are made orthonormal first, so their condition number is not squared.
 
     >>> constrained_quadratic_minimum([[1, 0], [0, 1]], [0, 0], [[1, 1]], [2])
     ConstrainedMinimum(x=array([1., 1.]), multipliers=array([-1.]))
@@ -120,17 +125,59 @@ def constrained_quadratic_minimum(
     if not A.any(axis=1).all():
         raise ValueError("A must have independent rows, but one is zero")
     with np.errstate(under="ignore"):
-        system = np.block([[H + (H.T / 2 - H / 2), A.T], [A, np.zeros((len(A), len(A)))]])
+        H = H + (H.T / 2 - H / 2)
     # Units that balance H can make the rows of A look alike, and common units can hide part of H.
     common_units = np.full(len(H), unit_scaled(H)[1] // 2)
-    for units in (common_units, own_units):
-        rows = (exponents(A) - units).max(axis=1)
-        conditions = balanced(system, "H", np.concatenate([units, rows]))
-        if (conditions.signs < 0).sum() > len(A):
-            raise IndefiniteCurvatureError("H curves downward along Ax = b, so there is no minimum")
-        if conditions.signs.all():
-            solution = rounded(conditions.solve(np.concatenate([-g, b])) + 0.0, dtype)
-            return ConstrainedMinimum(solution[: len(H)], solution[len(H) :])
-    if np.linalg.matrix_rank([unit_scaled(row)[0] for row in A]) < len(A):
+    forms = []
+    for form in chain(_forms(H, A, b, common_units), _forms(H, A, b, own_units)):
+        forms.append(form)
+        if form.condition < _WELL_CONDITIONED:
+            break
+    best = min(forms, key=lambda form: form.condition)
+    solvable = best.condition < np.inf
+    if any((form.system.signs < 0).sum() > len(A) for form in ([best] if solvable else forms)):
+        raise IndefiniteCurvatureError("H curves downward along Ax = b, so there is no minimum")
+    if not solvable and all(form.R is None for form in forms):
         raise ValueError("A must have independent rows")
-    raise SingularCurvatureError("H is flat along Ax = b, so there is no unique minimum")
+    if not solvable:
+        raise SingularCurvatureError("H is flat along Ax = b, so there is no unique minimum")
+    x, multipliers = np.split(best.system.solve(np.concatenate([-g, best.b])), [len(H)])
+    if best.R is not None:
+        with np.errstate(over="ignore", under="ignore"):
+            multipliers = np.ldexp(np.linalg.solve(best.R, multipliers), -best.row_scales)
+    return ConstrainedMinimum(rounded(x + 0.0, dtype), rounded(multipliers + 0.0, dtype))
+
+
+class _Form(NamedTuple):
+    """One way to write the optimality conditions, and how much it magnifies rounding errors.
+
+    With R, the constraints were scaled by 2^-row_scales and then multiplied by the inverse of R'.
+    """
+
+    system: Balanced
+    b: Array
+    condition: float
+    row_scales: Array
+    R: Array | None = None
+
+
+def _forms(H: Array, A: Array, b: Array, units: Array) -> Iterator[_Form]:
+    """The conditions as given, which square the condition number of A; then, if the rows of A are
+    independent in these units, with those rows made orthonormal, which does not."""
+
+    def system(A: Array, row_scales: Array) -> Balanced:
+        matrix = np.block([[H, A.T], [A, np.zeros((len(A), len(A)))]])
+        return balanced(matrix, "H", np.concatenate([units, row_scales]))
+
+    row_scales = (exponents(A) - units).max(axis=1)
+    as_given = system(A, row_scales)
+    yield _Form(as_given, b, as_given.condition, row_scales)
+    with np.errstate(over="ignore", under="ignore"):
+        Q, R = np.linalg.qr(np.ldexp(A, -units - row_scales[:, None]).T)
+        if np.linalg.matrix_rank(R, rtol=len(H) * np.finfo(np.float64).eps) < len(A):
+            return
+        orthonormal = system(np.ldexp(Q.T, units), 0 * row_scales)
+        targets = np.linalg.solve(R.T, np.ldexp(b, -row_scales))
+    in_range = np.isfinite(targets).all()
+    condition = orthonormal.condition * float(np.linalg.cond(R)) if in_range else np.inf
+    yield _Form(orthonormal, targets, condition, row_scales, R)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,15 @@ from reference._arrays import (
     number,
     rounded,
 )
-from reference._iterates import Objective, Projection, evaluated, projected, shaped
+from reference._iterates import (
+    NonFiniteCurvatureError,
+    Objective,
+    Projection,
+    evaluated,
+    projected,
+    require_functions,
+    shaped,
+)
 from reference.norms import l2_norm
 from reference.optimizers import MomentumState
 from reference.second_order import IndefiniteCurvatureError, SingularCurvatureError
@@ -33,6 +42,9 @@ __all__ = [
     "minimize",
 ]
 
+_TREND = 10  # steps of unbroken growth; independent noise gives them once in 11! = 4e7 runs
+_RUNAWAY = 1e6  # growth in the step length, beyond what leaving a saddle or plateau usually takes
+
 
 class StopReason(StrEnum):
     """Why `minimize` stopped."""
@@ -44,9 +56,11 @@ class StopReason(StrEnum):
     STEP_LIMIT = "step-limit"
     EARLY_STOPPED = "early-stopped"
     DIVERGED = "diverged"
-    """A number ceased to be finite, or the steps ran out with the objective above its start."""
+    """A number ceased to be finite, or the steps ran out on a run that was climbing or fleeing."""
     INDEFINITE = "indefinite"
+    """The Hessian or Fisher matrix at the last iterate has a negative eigenvalue."""
     SINGULAR = "singular"
+    """It has a zero eigenvalue, and no negative one."""
 
 
 class DivergenceError(ArithmeticError):
@@ -101,11 +115,21 @@ class Minimization:
 
     @property
     def x(self) -> Array:
-        """The last iterate, or the one with the least validation loss. Divergence has none."""
+        """The last iterate, or the one with the least validation loss.
+
+        A run that diverged or met unusable curvature has no answer, and raises. `path[-1]` is
+        where it stopped.
+        """
+        if self.reason in (StopReason.INDEFINITE, StopReason.SINGULAR):
+            singular = self.reason is StopReason.SINGULAR
+            raise (SingularCurvatureError if singular else IndefiniteCurvatureError)(
+                f"the curvature was {self.reason} after {self.steps} steps; try damping"
+            )
         if self.reason is StopReason.DIVERGED:
             raise DivergenceError(
                 f"the run diverged: the objective went from {self.values[0]:g} to"
-                f" {self.values[-1]:g} in {self.steps} steps; try a smaller step size"
+                f" {self.values[-1]:g} in {self.steps} steps; try a smaller step size, and check"
+                " that the objective has a minimum"
             )
         return self.path[-1] if self.best is None else self.best.x
 
@@ -134,6 +158,14 @@ def minimize(
     regularizer, the answer is the iterate where it was least, and the run stops after `patience`
     steps without a new best. `keep_path=False` holds one iterate in memory instead of all.
 
+    The run has diverged if a number ceases to be finite, or if the steps run out and:
+
+    - the objective is above its start (with `tolerance=None`, by far more than its noise); or
+    - the last 10 steps each grew longer and raised the objective; or
+    - they each grew longer, to a million times the first, as when there is no minimum.
+
+    So the objective must include any penalty that the step applies.
+
     >>> from functools import partial
     >>> run = minimize(lambda x: x @ x, lambda x: 2 * x, [1], partial(gradient_step, step_size=0.5))
     >>> run.reason.value, run.steps, run.x
@@ -142,6 +174,7 @@ def minimize(
     >>> run.reason.value
     'diverged'
     """
+    require_functions(objective=objective, gradient=gradient, step=step)
     max_steps = count(max_steps, "max_steps", least=0)
     tolerance = None if tolerance is None else nonnegative(tolerance, "tolerance")
     if patience is not None and validation is None:
@@ -152,6 +185,7 @@ def minimize(
     state = _placed(start, x)
     path: list[Array] = []
     values: list[float] = []
+    lengths: list[float] = []
     best = None
 
     def ended(reason: StopReason) -> Minimization:
@@ -175,9 +209,8 @@ def minimize(
         if best is not None and best.waited >= limit:
             return ended(StopReason.EARLY_STOPPED)
         if len(values) > max_steps:
-            # A rise within half of the digits may be the objective's own rounding.
-            rose = value - values[0] > math.sqrt(epsilon(x.dtype)) * abs(values[0])
-            return ended(StopReason.DIVERGED if rose else StopReason.STEP_LIMIT)
+            lost = _ended_higher(values, x.dtype, tolerance is None) or _fleeing(values, lengths)
+            return ended(StopReason.DIVERGED if lost else StopReason.STEP_LIMIT)
         try:
             with np.errstate(all="ignore"):
                 state = step(state, g)
@@ -185,11 +218,38 @@ def minimize(
             return ended(StopReason.INDEFINITE)
         except SingularCurvatureError:
             return ended(StopReason.SINGULAR)
+        except (NonFiniteCurvatureError, OverflowError):
+            if not lengths:
+                raise
+            return ended(StopReason.DIVERGED)
         reached = state.x if isinstance(state, MomentumState) else state
         x = projected(rounded(shaped(reached, "step's result", x, finite=False), x.dtype), project)
         state = _placed(state, x)
+        with np.errstate(over="ignore", under="ignore"):
+            move = x.astype(np.float64) - path[-1]
+            lengths.append(float(np.hypot.reduce(move.ravel(), initial=0.0)))
         if tolerance is not None and np.array_equal(x, path[-1]) and _same_velocity(state, kept):
             return ended(StopReason.STALLED)
+
+
+def _ended_higher(values: list[float], dtype: np.dtype[Any], noisy: bool) -> bool:
+    """Whether the objective rose by more than its rounding, or its noise, can explain."""
+    start, rise = values[0], values[-1] - values[0]
+    if not noisy:
+        return rise > math.sqrt(epsilon(dtype)) * abs(start)
+    # A stochastic run that starts at its noise floor ends above its start half of the time.
+    noise = max(abs(value - start) for value in values[: len(values) // 2 + 1])
+    return rise > max(abs(start), 10 * noise)
+
+
+def _fleeing(values: list[float], lengths: list[float]) -> bool:
+    """Whether the steps keep growing, uphill or without bound. Stable momentum climbs too, but
+    slows as it does."""
+
+    def growing(series: list[float]) -> bool:
+        return len(series) > _TREND and all(a < b for a, b in pairwise(series[-_TREND - 1 :]))
+
+    return growing(lengths) and (growing(values) or lengths[-1] > _RUNAWAY * lengths[0])
 
 
 def _placed(state: ArrayLike | MomentumState, x: Array) -> Array | MomentumState:

@@ -27,6 +27,7 @@ from reference._iterates import (
     moved,
     point_and_gradient,
     projected,
+    require_functions,
     shaped,
 )
 from reference.norms import clip_by_norm
@@ -135,6 +136,7 @@ def projected_gradient_step(
     >>> projected_gradient_step([0.5, 0.5], [1, -0.25], 1, lambda x: x.clip(0, 1))
     array([0.  , 0.75])
     """
+    require_functions(project=project)
     return projected(gradient_step(x, g, step_size), project)
 
 

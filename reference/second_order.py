@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, nonnegative, positive, rounded, square_matrix
-from reference._iterates import moved, point_and_gradient
+from reference._arrays import Array, float_dtype, nonnegative, positive, real_array, rounded
+from reference._iterates import NonFiniteCurvatureError, moved, point_and_gradient
 from reference._symmetric import balanced, unit_scaled, vector_for
 
 __all__ = [
@@ -99,8 +99,7 @@ def coordinate_sweep(
     x, g, dtype = point_and_gradient(x, g)
     H = _symmetric_at(hessian, "hessian", rounded(x, dtype))
     change = np.zeros_like(x)
-    for block in range(len(x)) if blocks is None else blocks:
-        index = _indices(block, len(x))
+    for index in _index_sets(range(len(x)) if blocks is None else blocks, len(x)):
         with np.errstate(all="ignore"):
             slope = g[index] + H[index] @ change
             if not np.isfinite(slope).all():
@@ -108,6 +107,13 @@ def coordinate_sweep(
             name = f"hessian on coordinates {index.tolist()}"
             change[index] -= _solve_definite(H[np.ix_(index, index)], name, slope)
     return moved(x, change, -1.0, dtype)
+
+
+def _index_sets(blocks: Iterable[ArrayLike], size: int) -> list[Array]:
+    sets = [_indices(block, size) for block in blocks] if np.iterable(blocks) else []
+    if not sets:
+        raise ValueError(f"blocks must be a list of at least one block, not {blocks!r}")
+    return sets
 
 
 def _indices(block: ArrayLike, size: int) -> Array:
@@ -123,13 +129,19 @@ def _preconditioned(
 ) -> Array:
     x, g, dtype = point_and_gradient(x, g)
     step_size, damping = positive(step_size, "step_size"), nonnegative(damping, "damping")
-    matrix = _symmetric_at(curvature, name, rounded(x, dtype)) + damping * np.eye(len(x))
+    matrix = _symmetric_at(curvature, name, rounded(x, dtype))
+    with np.errstate(over="ignore", under="ignore"):
+        if np.isinf(matrix.diagonal() + damping).any():
+            matrix, damping, g = matrix / 2, damping / 2, g / 2
+    matrix = matrix + damping * np.eye(len(x))
     return moved(x, _solve_definite(matrix, name, g), step_size, dtype)
 
 
 def _symmetric_at(curvature: _Curvature, name: str, x: Array) -> Array:
     given = curvature(x) if callable(curvature) else curvature
-    matrix = square_matrix(given, name)
+    matrix = real_array(given, name, finite=False)
+    if not np.isfinite(matrix).all():
+        raise NonFiniteCurvatureError(f"{name} must be finite, but holds NaN or infinity")
     vector_for(balanced(given, name).S, name, x, "x")
     with np.errstate(under="ignore"):
         return matrix + (matrix.T / 2 - matrix / 2)

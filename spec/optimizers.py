@@ -163,7 +163,7 @@ def momentum() -> Steps:
     transition = sp.Matrix([position + velocity, velocity]).jacobian([position, v])
     characteristic = sp.expand((root * sp.eye(2) - transition).det())
     yield Derived(
-        "On an eigenvector g = λx, and a step is a linear map M of (x, v).",
+        "Along an eigenvector, where g = λx, a step is a linear map M of (x, v).",
         "det(zI - M)",
         characteristic,
         root**2 - (1 + beta - eps * eigenvalue) * root + beta,

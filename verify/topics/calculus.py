@@ -88,7 +88,7 @@ def quadratic_model(seed: int) -> None:
 
 @check("calculus.hessian", seed=seeds, tries=10)
 def jacobian_of_a_polynomial_gradient(seed: int) -> None:
-    """On the integer cubic (a'x)³, the Hessian and the gradient's Jacobian are exactly 6 (a'x) aa'."""
+    """On the cubic (a'x)³, the Hessian and the gradient's Jacobian both equal 6 (a'x) aa'."""
     a, x = np.random.default_rng(seed).integers(-2, 3, (2, 3))
     true = 6 * (a @ x) * np.outer(a, a)
     # Values stay below 2^11 and are multiples of 2^-39, so nothing is rounded.
@@ -120,7 +120,7 @@ def critical_points_of_two_wells(start: float) -> None:
             x, y = point
             H = np.diag([3 * x * x - 2 * x - 2, 1])
             point += reference.newton_step(H, [x * (x + 1) * (x - 2), y])
-        expect_close(point, [center, 0], 4 * U, "symbolic")
+        expect_close(point, [center, 0], 4 * U, "property")
         expect(reference.classify_critical_point(H) == kind, f"a {kind} at x = {center}")
 
 
@@ -171,8 +171,6 @@ def saddle(seed: int) -> None:
     H, axes = symmetric(rng, rng.uniform([1, -2, -2], [2, -1, 2]))
     expect(reference.classify_critical_point(H) == "saddle", "a saddle")
     for axis, sign in [(axes[:, 0], 1), (axes[:, 1], -1)]:
-        for x in (
-            axis / 4,
-            -axis / 4,
-        ):  # the quadratic term is at least 1/32, the cubic 1/64 at most
+        for x in (axis / 4, -axis / 4):
+            # The quadratic term is at least 1/32, and the cubic at most 1/64.
             expect(sign * (x @ H @ x / 2 + np.sum(x**3)) > 0, "f has the eigenvalue's sign")

@@ -65,7 +65,7 @@ def ratio_of_eigenvalues(seed: int, condition: float) -> None:
 
 @check("numerics.error-amplification", seed=seeds, condition=_conditions)
 def amplification(seed: int, condition: float) -> None:
-    """A solve magnifies a random error by at most `condition_number`, and the worst by just that."""
+    """A solve magnifies a random error by at most `condition_number`, and the worst by that."""
     rng = np.random.default_rng(seed)
     A = conditioned(rng, 3, 3, condition)
     left = np.linalg.svd(A)[0]

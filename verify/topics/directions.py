@@ -108,7 +108,7 @@ def least_squares_derivatives(A: Floats, b: Floats, x: Floats) -> None:
 
 @check("optim.principal-axes", seed=seeds, z=arrays(3))
 def principal_axes(seed: int, z: Floats) -> None:
-    """About the point that `newton_step` finds, the model rises by Σ λ_i z_i²/2 at Qz and at -Qz."""
+    """About the point that `newton_step` finds, the model rises by Σ λ_i z_i²/2 at ±Qz."""
     rng = np.random.default_rng(seed)
     eigenvalues = rng.uniform(1, 4, 3)
     (H, axes), g = symmetric(rng, eigenvalues), rng.uniform(-1, 1, 3)

@@ -18,8 +18,8 @@ from verify.suite.landscapes import Waves, on_quadratic, symmetric
 
 @check("optim.gradient-descent", seed=seeds)
 def small_steps_descend(seed: int) -> None:
-    """`gradient_step` lowers f for eps below 2/L, `backtracking_step` finds such a step, and x stays
-    only where g = 0. A long step raises a quadratic."""
+    """`gradient_step` lowers f for eps below 2/L, `backtracking_step` finds such a step, and x
+    stays only where g = 0. A long step raises a quadratic."""
     f, x = Waves.at_a_point(np.random.default_rng(seed))
     g = f.gradient(x)
     for eps in (1 / 9, 1 / 1000):  # the curvature L is at most norm(W)² ≤ 9
@@ -72,7 +72,7 @@ def zigzag(seed: int, eps: float) -> None:
     run = on_quadratic(H, axes.sum(axis=1), step, max_steps=8)
     components, t = run.path @ axes, np.arange(9)[:, None]
     # H, its axes and a step each err by a few n u on terms below 3, and no step magnifies an error.
-    expect_close(components, (1 - eps * eigenvalues) ** t, 32 * U * (t + 1), "symbolic")
+    expect_close(components, (1 - eps * eigenvalues) ** t, 32 * U * (t + 1), "property")
     expect(components[1:, 0] * components[:-1, 0] < 0, "each step crosses the valley")
 
 
@@ -101,12 +101,12 @@ def along_and_across(beta: float) -> None:
         state = reference.momentum_step(state, [-1, (-1) ** t], 1, beta)
     # The gap to the limit is β^12 of it. Each step rounds twice, on terms up to 10.
     true = (1 - beta**12) / np.array([1 - beta, 1 + beta])
-    expect_close(state.velocity, true, 12 * 20 * U, "symbolic")
+    expect_close(state.velocity, true, 12 * 20 * U, "property")
 
 
 @check("optim.momentum", condition=st.floats(25, 100), tries=5)
 def tuned_momentum(condition: float) -> None:
-    """Tuned momentum follows its derived rate, and is ahead of the best plain descent by step 30."""
+    """Tuned momentum follows its derived rate, and is ahead of tuned descent by step 30."""
     extremes = {spec.mu: 1, spec.L: condition}
     forms = (spec.MOMENTUM_STEP, spec.MOMENTUM_RATE, spec.DESCENT_RATE)
     eps, rate, plain_rate = (float(evaluate(form, extremes)) for form in forms)

@@ -76,8 +76,8 @@ def bernoulli_in_two_parametrizations(p: float, slope: float, eps: float) -> Non
     tries=6,
 )
 def coordinate_descent(seed: int, blocks: list[list[int]]) -> None:
-    """Each move of `coordinate_sweep` zeroes its block's gradient and never raises f, and the sweeps
-    converge to the minimum."""
+    """Each move of `coordinate_sweep` zeroes its block's gradient and never raises f, and the
+    sweeps converge to the minimum."""
     rng = np.random.default_rng(seed)
     H, x = symmetric(rng, [1, 2, 3])[0], rng.uniform(-1, 1, 3)
     for block in blocks:
