@@ -7,14 +7,15 @@ from reference._arrays import Array, epsilon, float_dtype, nonempty, square_matr
 from reference._chain_graph import distances, recurrent_states
 
 
-def _misses(sums: Array, terms: int, dtype: np.dtype[np.generic]) -> Array:
-    """Which sums are too far from 1.
+_PRINTED = 1e-6
+"""How far a sum may be from 1 in any dtype, since published tables are printed to seven places."""
 
-    Rounding the entries and their divisor costs 2 eps, and adding them up costs eps a term, in
-    float32 at the least. Published tables, printed to seven places, get 1e-6 in any dtype.
-    """
+
+def _rounding(terms: int, dtype: np.dtype[np.generic]) -> float:
+    """How far rounding can take a sum from 1: 2 eps for the entries and their divisor, and eps a
+    term for adding them up, in float32 at the least."""
     eps = epsilon(dtype)
-    return np.asarray(abs(sums - 1) > max(1e-6, 2 * eps + terms * min(eps, 2.0**-23)))
+    return 2 * eps + terms * min(eps, 2.0**-23)
 
 
 def transition_matrix(T: ArrayLike) -> Array:
@@ -24,14 +25,16 @@ def transition_matrix(T: ArrayLike) -> Array:
         new, old = np.argwhere(matrix < 0)[0]
         raise ValueError(f"T must not be negative, but T[{new}, {old}] is {matrix[new, old]}")
     with np.errstate(over="ignore"):
-        sums = matrix.sum(axis=0)
-        wrong = np.flatnonzero(_misses(sums, len(matrix), dtype))
-        if wrong.size:
-            by_rows = not _misses(matrix.sum(axis=1), len(matrix), dtype).any()
-            raise ValueError(
-                f"each column of T must sum to 1, but column {wrong[0]} sums to {sums[wrong[0]]}"
-                + ("; its rows sum to 1, so pass the transpose, T.T" if by_rows else "")
-            )
+        sums, row_miss = matrix.sum(axis=0), abs(matrix.sum(axis=1) - 1).max()
+    worst = np.argmax(abs(sums - 1))
+    rounding = _rounding(len(matrix), dtype)
+    # Where moves are rare, a transposed matrix misses by little: give it no more than rounding.
+    allowed = rounding if row_miss <= rounding else max(rounding, _PRINTED)
+    if abs(sums[worst] - 1) > allowed:
+        raise ValueError(
+            f"each column of T must sum to 1, but column {worst} sums to {sums[worst]}"
+            + ("; its rows sum to 1, so pass the transpose, T.T" if row_miss <= allowed else "")
+        )
     return matrix
 
 
@@ -42,7 +45,7 @@ def state_distribution(p: ArrayLike, name: str) -> Array:
         raise ValueError(f"{name} must be an array of probabilities, none of them negative")
     with np.errstate(over="ignore"):
         sums = array.sum(axis=-1, keepdims=True)
-    wrong = sums[_misses(sums, array.shape[-1], float_dtype(p))]
+    wrong = sums[abs(sums - 1) > max(_rounding(array.shape[-1], float_dtype(p)), _PRINTED)]
     if wrong.size:
         raise ValueError(f"{name} must sum to 1, but sums to {wrong[0]}")
     return array

@@ -19,8 +19,9 @@ _ZERO = -(2**29)
 """The exponent of zero: below any real one, and two of them add without overflow in int32."""
 
 
-class Wide(NamedTuple):
-    """Numbers fraction * 2^exponent, which do not underflow."""
+class Unbounded(NamedTuple):
+    """Numbers fraction * 2^exponent. A path through a thousand states can be less likely than
+    2^-1000000, which is past the range of `reference._wide`."""
 
     fraction: Array
     exponent: Array
@@ -34,10 +35,10 @@ class Wide(NamedTuple):
             )
 
 
-def stationary_weights(T: Array) -> Wide:
+def stationary_weights(T: Array) -> Unbounded:
     with np.errstate(all="ignore"):
         weights = _in_floats(T)
-        return _in_wide_numbers(T) if weights is None else _wide(weights)
+        return _in_unbounded(T) if weights is None else _split(weights)
 
 
 def _in_floats(T: Array) -> Array | None:
@@ -65,31 +66,31 @@ def _in_floats(T: Array) -> Array | None:
     return weights if harmless else None
 
 
-def _in_wide_numbers(T: Array) -> Wide:
+def _in_unbounded(T: Array) -> Unbounded:
     """The same elimination, with an exponent of its own for every number."""
     n = len(T)
-    fraction, exponent = _wide(T)
-    leaving = _wide(np.ones(n))
+    fraction, exponent = _split(T)
+    leaving = _split(np.ones(n))
     for k in range(n - 1):
         out = _updated(fraction.T, exponent.T, k)
         leaving.fraction[k], leaving.exponent[k] = total = _sum(*out)
-        fraction[k + 1 :, k], exponent[k + 1 :, k] = _wide(
+        fraction[k + 1 :, k], exponent[k + 1 :, k] = _split(
             out.fraction / total.fraction, out.exponent - total.exponent
         )
         fraction[k, k + 1 :], exponent[k, k + 1 :] = _updated(fraction, exponent, k)
-    weights = _wide(np.ones(n))
+    weights = _split(np.ones(n))
     for k in reversed(range(n - 1)):
         inflow = _sum(
             fraction[k, k + 1 :] * weights.fraction[k + 1 :],
             exponent[k, k + 1 :] + weights.exponent[k + 1 :],
         )
-        weights.fraction[k], weights.exponent[k] = _wide(
+        weights.fraction[k], weights.exponent[k] = _split(
             inflow.fraction / leaving.fraction[k], inflow.exponent - leaving.exponent[k]
         )
     return weights
 
 
-def _updated(fraction: Array, exponent: Array, k: int) -> Wide:
+def _updated(fraction: Array, exponent: Array, k: int) -> Unbounded:
     """A[k, k+1:] + A[k, :k] @ A[:k, k+1:], skipping the terms that are zero."""
     via = np.append(np.flatnonzero(fraction[k, :k]), k)
     fractions, exponents = fraction[via, k + 1 :], exponent[via, k + 1 :]
@@ -98,13 +99,13 @@ def _updated(fraction: Array, exponent: Array, k: int) -> Wide:
     return _sum(fractions, exponents)
 
 
-def _wide(values: Array, shift: Array | int = 0) -> Wide:
+def _split(values: Array, shift: Array | int = 0) -> Unbounded:
     fraction, exponent = np.frexp(values)
-    return Wide(fraction, np.where(fraction == 0, _ZERO, exponent + shift))
+    return Unbounded(fraction, np.where(fraction == 0, _ZERO, exponent + shift))
 
 
-def _sum(fraction: Array, exponent: Array) -> Wide:
+def _sum(fraction: Array, exponent: Array) -> Unbounded:
     """The sum over the first axis. Terms 2^200 below the largest are raised to that size, which
     is as negligible and avoids slow subnormal arithmetic."""
     top = exponent.max(axis=0)
-    return _wide(np.ldexp(fraction, np.maximum(exponent - top, -200)).sum(axis=0), top)
+    return _split(np.ldexp(fraction, np.maximum(exponent - top, -200)).sum(axis=0), top)

@@ -59,6 +59,16 @@ class PositiveSystem:
         return x.scaled(-self.scales), error + self._log_size
 
     @cached_property
+    def log_inverse_norm(self) -> float:
+        """The logarithm of a bound on the norm of G^-1, with G scaled to a diagonal near 1."""
+        if self.well_conditioned:
+            return float(1 - np.log2(self._eigenvalues[0]))
+        if not self._turns:
+            return np.inf
+        turned = self._turned[1]
+        return float(1 + turned.log_inverse_norm - 2 * turned.scales.min())
+
+    @cached_property
     def _turned(self) -> tuple[Dyadic, "PositiveSystem"]:
         P = Dyadic.fixed(self._vectors, 40)  # eigenvalues feel only the square of this rounding
         return P, PositiveSystem(inner_products(inner_products(self._G, P), P), self._turns - 1)
@@ -79,12 +89,17 @@ class PositiveSystem:
         return x, size
 
 
+def settled(x: Dyadic, error: Array | float) -> bool:
+    """Whether every entry is known to 63 bits. An error of 2^-1080 rounds to zero, so an entry
+    that is exactly zero comes out so."""
+    return bool(np.all(error <= np.maximum(x.magnitudes() - 64, -1080)))
+
+
 def converged(estimate: Callable[[int], Estimate]) -> Array:
     """`estimate(bits)` in float64, at a precision that settles every entry, however small."""
     for bits in (80, 320, 1280, 5120, 20480):
         x, error = estimate(bits)
-        # 2^-1080 rounds to zero, so an entry that is exactly zero comes out so.
-        if np.all(error <= np.maximum(x.magnitudes() - 64, -1080)):
+        if settled(x, error):
             break
     else:
         message = "refinement did not converge, so the solution may be inaccurate"

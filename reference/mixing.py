@@ -17,8 +17,8 @@ from reference.markov import stationary_distribution
 
 __all__ = [
     "chain_autocorrelation",
-    "mixing_time",
     "correlogram",
+    "mixing_time",
     "spectral_gap",
     "total_variation_distance",
 ]
