@@ -173,7 +173,7 @@ def represents_exactly() -> Steps:
     yield Refute(AtMost("Five layers of two units give no more pieces than units.", pieces, 10))
 
 
-_w1, _w2 = sp.symbols("w1 w2", real=True)
+WEIGHTS = _w1, _w2 = sp.symbols("w1 w2", real=True)
 PRODUCT_LOSS = (_w1 * _w2 - 1) ** 2
 
 

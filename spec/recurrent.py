@@ -123,7 +123,7 @@ def negative_factor() -> Steps:
 mu, sigma = sp.Symbol("μ", real=True), sp.Symbol("σ", positive=True)
 
 
-def _log_product_moments(steps: int) -> tuple[Any, Any]:
+def log_product_moments(steps: int) -> tuple[Any, Any]:
     """The mean and deviation of log|product|, from the first two moments of each factor's log."""
     factors, logs = sp.symbols(f"a:{steps}", positive=True), sp.symbols(f"l:{steps}")
     total = sp.expand_log(sp.log(sp.prod(factors)))
@@ -154,7 +154,7 @@ def random_product() -> Steps:
             Derived(
                 "",
                 f"(mean, deviation) for T = {steps}",
-                _log_product_moments(steps),
+                log_product_moments(steps),
                 (steps * mu, sigma * sp.sqrt(steps)),
             )
             for steps in range(1, 7)
@@ -168,7 +168,7 @@ def random_product() -> Steps:
     "The log of the product is Tμ ± σ√T. Growth that is exponential in T needs μ > 0.",
 )
 def square_root_growth() -> Steps:
-    mean, deviation = (v.subs({mu: 0, sigma: 1}) for v in _log_product_moments(9))
+    mean, deviation = (v.subs({mu: 0, sigma: 1}) for v in log_product_moments(9))
     yield Derived("Take 9 factors with μ = 0 and σ = 1.", "deviation", deviation, 3)
     yield Refute(Derived("The log of the product is about T.", "mean", mean, 9))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import sympy as sp
 
-from spec.claim import Status, Steps, claim, pitfall
+from spec.claim import Claim, Status, Steps, claim, pitfall
 from spec.steps import Derived, Equal, Every, Let, Refute
 
 X = sp.ImmutableMatrix([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -75,6 +75,14 @@ def relu_solution() -> Steps:
     yield Derived("Apply the affine map to 00, 01, 10 and 11.", "XW + c", a, PREACTIVATIONS)
     yield Derived("Rectify: the four points no longer lie on a line.", "H", h, HIDDEN)
     yield Derived("Apply the output weights.", "Hw", h * w, y)
+
+
+learned = Claim(
+    "xor.learned",
+    "From a random start, descent on the squared error teaches XOR to one hidden layer.",
+    hypotheses=("The layer has 8 tanh units. Narrower ones can end in a local minimum.",),
+    pitfalls=("P41",),
+)
 
 
 @pitfall(

@@ -29,4 +29,9 @@ TOPICS = (
     "second_order",
     "constraints",
     "minimization",
+    "networks",
+    "kernels",
+    "xor",
+    "backprop",
+    "recurrent",
 )
