@@ -4,6 +4,7 @@ A formula is written once over `Real`. `widened` keeps moderate arrays as they a
 speed, and wraps the others in `Wide`; the two mix freely and round alike.
 """
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ Real: TypeAlias = Any
 
 _MODERATE = 2.0**150  # covers float32; five such factors, with cancellation, stay in range
 _EXPONENT_OF_ZERO = -(2**20)  # below all others, so that zero never sets the scale of a sum
+_BAND = 900  # products of numbers within 2^±450 of 1, and their sums, stay in range
 _NEGLIGIBLE = -3000.0  # exp of this, times three of the largest floats, still underflows
 # log 2 in two parts; the first has 32 bits, so its small multiples are exact.
 _LOG2_HIGH, _LOG2_LOW = 2977044471 / 2**32, 1.9082149292705877e-10
@@ -57,10 +59,10 @@ class Wide:
         return Wide(self.in_units_of(unit) + other.in_units_of(unit), unit)
 
     def __sub__(self, other: Real) -> "Wide":
-        return self + -other
+        return self + -_wide(other)
 
     def __rsub__(self, other: Real) -> "Wide":
-        return -self + other
+        return -self + _wide(other)
 
     def __mul__(self, other: Real) -> "Wide":
         other = _wide(other)
@@ -74,10 +76,20 @@ class Wide:
         return _wide(other) / self
 
     def __matmul__(self, other: Real) -> Real:
-        return sum(self[..., :, i, None] * other[..., None, i, :] for i in range(self.shape[-1]))
+        bands = list(_wide(other)._bands())
+        return sum(Wide(a @ b, i + j) for a, i in self._bands() for b, j in bands)
 
     def __rmatmul__(self, other: Real) -> Real:
         return _wide(other) @ self
+
+    def _bands(self) -> Iterator[tuple[Array, int]]:
+        """Pairs (array, exponent) that add up to these numbers, each array safe to multiply."""
+        band = np.where(self.mantissa == 0, 0, (self.exponent + _BAND // 2) // _BAND)
+        for index in range(band.min(initial=0), band.max(initial=0) + 1):
+            members = band == index
+            if index == 0 or members.any():
+                shift = (self.exponent - index * _BAND) * members
+                yield np.ldexp(self.mantissa * members, shift), index * _BAND
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -103,11 +115,20 @@ def narrowed(x: Real, dtype: np.dtype[Any]) -> Array:
     return rounded(plain(x), dtype)
 
 
+def where(condition: Array, a: Real, b: Real) -> Real:
+    if not (isinstance(a, Wide) or isinstance(b, Wide)):
+        return np.where(condition, a, b)
+    a, b = _wide(a), _wide(b)
+    return Wide(
+        np.where(condition, a.mantissa, b.mantissa), np.where(condition, a.exponent, b.exponent)
+    )
+
+
 def row_sum(x: Real) -> Real:
     """The sum over the last axis, which is kept with length 1."""
     if not isinstance(x, Wide):
         return x.sum(axis=-1, keepdims=True)
-    unit = x.exponent.max(axis=-1, keepdims=True)
+    unit = x.exponent.max(axis=-1, keepdims=True, initial=_EXPONENT_OF_ZERO)
     return Wide(row_sum(x.in_units_of(unit)), unit)
 
 

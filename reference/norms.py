@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, nonnegative, positive, rounded
 from reference._rows import paired_rows, rows, upstream_for, upstream_per_row
-from reference._wide import Real, is_top, narrowed, plain, row_mean, row_sum, sqrt, widened
+from reference._wide import Real, is_top, narrowed, plain, row_mean, row_sum, sqrt, where, widened
 
 __all__ = [
     "clip_by_norm",
@@ -90,8 +90,9 @@ def layer_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> A
     array([ 5.e-15, -5.e-15])
     """
     values = rows(x, "x")
-    w = _centered(widened(upstream_for(upstream, values.shape)))
-    gradient = _through_rms_norm(w, _centered(widened(values)), eps)
+    w, v = widened(upstream_for(upstream, values.shape)), widened(values)
+    d = _centered(v)
+    gradient = _through_rms_norm(_centered(w), _across_centered(w, v, d), d, eps)
     return narrowed(gradient, float_dtype(upstream, x))
 
 
@@ -112,8 +113,8 @@ def rms_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> Arr
     array([1.e-20])
     """
     values = rows(x, "x")
-    w = widened(upstream_for(upstream, values.shape))
-    return narrowed(_through_rms_norm(w, widened(values), eps), float_dtype(upstream, x))
+    w, v = widened(upstream_for(upstream, values.shape)), widened(values)
+    return narrowed(_through_rms_norm(w, _across(w, v), v, eps), float_dtype(upstream, x))
 
 
 def clip_by_norm(g: ArrayLike, max_norm: float) -> Array:
@@ -138,7 +139,7 @@ def clip_by_norm_vjp(upstream: ArrayLike, g: ArrayLike, max_norm: float) -> Arra
     values = rows(g, "g")
     w = upstream_for(upstream, values.shape)
     clips, factor = _clipping(values, max_norm)
-    _, across = _along_and_across(widened(w), widened(values))
+    across = _across(widened(w), widened(values))
     return rounded(np.where(clips, plain(across * factor), w), float_dtype(upstream, g))
 
 
@@ -192,26 +193,52 @@ def _mean_square_plus(v: Real, eps: float) -> Real:
     return row_mean(v * v) + widened(eps)
 
 
-def _along_and_across(w: Real, v: Real) -> tuple[Real, Real]:
-    """The projection of w on v, and the rest of w.
+def _along(w: Real, v: Real) -> Real:
+    """The projection of w on v."""
+    return v * (row_sum(w * v) / _squares_or_one(v))
 
-    Where one entry dominates v, that entry of the rest would cancel. Subtracting a multiple of v
+
+def _across(w: Real, v: Real) -> Real:
+    """w minus its projection on v.
+
+    Where one entry dominates v, that entry of the result would cancel. Subtracting a multiple of v
     changes nothing across v, so the entry is first eliminated from w exactly.
     """
-    squares = _squares_or_one(v)
     top = is_top(abs(v))
     peak = row_sum(v * top) + _is_zero(v)
-    dominates = plain(peak * peak / squares) > 0.25
+    dominates = plain(peak * peak / _squares_or_one(v)) > 0.25
     reduced = w - row_sum(w * (top & dominates)) * (v / peak)
-    return v * (row_sum(w * v) / squares), reduced - v * (row_sum(reduced * v) / squares)
+    return reduced - _along(reduced, v)
 
 
-def _through_rms_norm(w: Real, v: Real, eps: float) -> Real:
-    """Only eps lets the output change along v, so that part is computed as a product with eps,
-    not as a difference of nearly equal terms."""
-    divisor_squared = _mean_square_plus(v, eps)
-    along, across = _along_and_across(w, v)
-    return (across + along * (widened(float(eps)) / divisor_squared)) / sqrt(divisor_squared)
+def _across_centered(w: Real, v: Real, d: Real) -> Real:
+    """The part of w that is orthogonal to both the constants and v, given d = v - mean v.
+
+    Beside an outlier, centering rounds the other entries of v away. They survive as offsets from
+    one of them. These eliminate the outlier's entry from w, and then give it back by orthogonality.
+    """
+    if v.shape[-1] <= 2:  # no direction is left
+        return np.zeros(v.shape)
+    top, base = is_top(abs(d)), is_top(-abs(d))
+    offsets = v - row_sum(v * base)
+    peak = row_sum(offsets * top)
+    ratios = offsets * ~top / (peak + _is_zero(peak))
+    outlier = top & ~_is_zero(peak) & (plain(row_sum(abs(ratios))) < 0.5)
+    level = row_sum(w * base)
+    reduced = _centered(where(outlier, level, w - row_sum((w - level) * outlier) * ratios))
+    across = reduced - _along(reduced, d)
+    return where(outlier, -row_sum(across * ratios), across)
+
+
+def _through_rms_norm(w: Real, across: Real, v: Real, eps: float) -> Real:
+    """(w - share · its projection on v) / divisor, where v makes up `share` of divisor².
+
+    A share near 1 would cancel, so there the part along v is kept as a product with eps.
+    """
+    along, divisor_squared = _along(w, v), _mean_square_plus(v, eps)
+    share, rest = row_mean(v * v) / divisor_squared, widened(float(eps)) / divisor_squared
+    kept = where(plain(share) < 0.5, w - along * share, across + along * rest)
+    return kept / sqrt(divisor_squared)
 
 
 def _clipping(g: Array, max_norm: float) -> tuple[Array, Real]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, epsilon, float_dtype, real_array, rounded
 from reference._rows import not_nan, rows, same_shape, upstream_for, upstream_per_row
-from reference._wide import Real, exp, is_top, narrowed, plain, row_sum, widened
+from reference._wide import Real, exp, is_top, narrowed, plain, row_sum, where, widened
 from reference.activations import softplus, softplus_vjp
 
 __all__ = [
@@ -81,7 +81,7 @@ def log_softmax_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     w = widened(upstream_for(upstream, shifted.shape))
     p, top = _probabilities(shifted), is_top(shifted)
     at_top = w * row_sum(p * ~top) - p * row_sum(w * ~top)
-    return narrowed(at_top * top + (w - p * row_sum(w)) * ~top, float_dtype(upstream, x))
+    return narrowed(where(top, at_top, w - p * row_sum(w)), float_dtype(upstream, x))
 
 
 @np.errstate(over="ignore")
@@ -300,8 +300,11 @@ def _through_softmax(w: Real, p: Real) -> Real:
 
 
 def _label_column(labels: ArrayLike, logits: Array) -> Array:
-    labels = np.asarray(labels)
-    if labels.dtype.kind not in "iu":
+    try:
+        labels = np.asarray(labels)
+    except ValueError as error:
+        raise ValueError("labels must be a rectangular array of integers") from error
+    if labels.dtype.kind not in "iu" and labels.size:  # NumPy takes an empty list for floats
         raise ValueError(f"labels must be integers, not {labels.dtype}")
     if labels.shape != logits.shape[:-1]:
         raise ValueError(
@@ -331,7 +334,7 @@ def _distributions(value: ArrayLike, name: str) -> Array:
     single = epsilon(np.dtype(np.float32))
     tolerance = 4 * max(epsilon(float_dtype(value)), single) + p.shape[-1] * single / 2
     totals = p.sum(axis=-1)
-    if (wrong := abs(totals - 1) > tolerance).any():
+    if (wrong := abs(totals - 1) > min(tolerance, 1 / 8)).any():
         raise ValueError(f"each row of {name} must sum to 1, but one sums to {totals[wrong][0]}")
     return p
 

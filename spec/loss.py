@@ -83,10 +83,10 @@ def gaussian_is_squared_error() -> Steps:
 )
 def other_noise() -> Steps:
     def least_squares(data: tuple[int, ...]) -> Any:
-        return sp.solve(sum((f - y) ** 2 for y in data).diff(f), f)
+        return sp.solve(sp.Add(*((f - y) ** 2 for y in data)).diff(f), f)
 
     yield Derived("Fit a constant to 0, 0, 3 by least squares.", "f", least_squares((0, 0, 3)), [1])
-    laplace = sum(surprise(sp.exp(-abs(f - y)) / 2) for y in (0, 0, 3)) / 3
+    laplace = sp.Add(*(surprise(sp.exp(-abs(f - y)) / 2) for y in (0, 0, 3))) / 3
     yield Refute(
         AtMost("Under Laplace noise it is no worse than 0.", laplace.subs(f, 1), laplace.subs(f, 0))
     )

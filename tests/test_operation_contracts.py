@@ -107,6 +107,7 @@ def test_an_empty_row_is_refused(name, no_row):
         ("cross_entropy", [[0, 1], 2], "between 0 and 1"),
         ("cross_entropy", [[0, 1], -1], "between 0 and 1"),
         ("cross_entropy", [[0, 1], True], "integers"),
+        ("cross_entropy", [[[0, 1]] * 2, [0, [1]]], "labels must be a rectangular"),
         ("cross_entropy", [[[0, 1]], [[0]]], "one for each row"),
         ("binary_cross_entropy", [[0], [1.01]], "between 0 and 1"),
         ("binary_cross_entropy", [[0], [-0.01]], "between 0 and 1"),
@@ -151,6 +152,19 @@ def test_a_rounded_distribution_is_accepted_and_not_renormalized(dtype, n):
     p = np.full(n, 1 / n).astype(dtype)
     entry = float(p[0])
     assert reference.entropy(p) == np.array(-n * entry * np.log(entry)).astype(dtype)
+
+
+def test_no_row_is_so_long_that_half_its_mass_may_be_missing():
+    with pytest.raises(ValueError, match="must sum to 1"):
+        reference.entropy(np.full(2**23, 2.0**-24))
+
+
+def test_empty_batches_beside_extreme_arguments():
+    assert reference.cross_entropy(np.empty((0, 3)), []).shape == (0,)
+    assert reference.gaussian_nll_vjp(1, [], [], 1e300)[2] == 0
+    in_q, in_k, _ = reference.attention_vjp(1, np.empty((0, 1)), [[1e300]], [[1e300]])
+    assert in_q.shape == (0, 1)
+    assert in_k.tolist() == [[0]]
 
 
 def test_one_variance_collects_the_gradient_of_every_entry():

@@ -232,3 +232,7 @@ def test_attention(twos, sharpness):
 def test_attention_finds_the_largest_of_scores_that_differ_by_hundreds_of_binades():
     keys = [[-1e300], [-3e-200], [-2e-200]]
     assert call("attention", [[1e300]], keys, [[1], [2], [3]]).tolist() == [[3]]
+
+
+def test_a_constant_upstream_gives_layer_norm_no_gradient():
+    assert not call("layer_norm_vjp", 0.1, [[1, -2, 7, 3], [1e9, 1, 2, 4]]).any()
