@@ -189,10 +189,12 @@ def _shaped(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Array:
 
 def _reconstruct(model: Autoencoder, h: Array, X: Array, loss: str) -> tuple[float, Array, Array]:
     """The summed loss of decoding h, and its gradients in the decoder and in h."""
-    if loss not in _LOSSES:
+    if not isinstance(loss, str) or loss not in _LOSSES:
         raise ValueError(f"loss must be one of {list(_LOSSES)}, but is {loss!r}")
     if loss == "bernoulli" and (X.min() < 0 or X.max() > 1):
         raise ValueError("X must lie between 0 and 1 for the loss 'bernoulli'")
+    if loss == "bernoulli" and model.decoder[-1].unit == "sigmoid":
+        raise ValueError("the loss 'bernoulli' takes logits; remove the decoder's last sigmoid")
     if h.shape[1] != (taken := len(model.decoder[0].weights)):
         raise ValueError(f"the code has {h.shape[1]} entries, but the decoder takes {taken}")
     forward, (function, vjp) = mlp_forward(model.decoder, h), _LOSSES[loss]

@@ -127,6 +127,8 @@ def pretrain_stack(X: ArrayLike, trainers: Iterable[Callable[[Array], Autoencode
     """
     stack, codes = Autoencoder((), ()), rounded(nonempty(X, "X", ndim=2), float_dtype(X))
     for train in trainers:
+        if not callable(train):
+            raise ValueError(f"trainers must hold functions of the data, not {train!r}")
         encoder, decoder = halves(train(codes), "the result of each trainer")
         stack = Autoencoder((*stack.encoder, *encoder), (*decoder, *stack.decoder))
         codes = mlp_forward(encoder, codes).output
@@ -156,6 +158,8 @@ def train_autoencoder(
     >>> fit.run.converged, float(fit.run.values[-1].round(12))
     (True, 0.0)
     """
+    if not callable(objective):
+        raise ValueError("objective must be a function of the model")
     latest: list[Array] = []
 
     def projection(parameters: Array) -> Array:
@@ -163,7 +167,10 @@ def train_autoencoder(
         return autoencoder_flatten(project(autoencoder_unflatten(parameters, model)))
 
     def value(parameters: Array) -> Array:
-        latest[:] = objective(autoencoder_unflatten(parameters, model))
+        loss = objective(autoencoder_unflatten(parameters, model))
+        if not (isinstance(loss, tuple) and len(loss) == 2):
+            raise ValueError("objective must return a value and a gradient, as an AutoencoderLoss")
+        latest[:] = loss
         return latest[0]
 
     run = minimize(

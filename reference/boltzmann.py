@@ -170,8 +170,8 @@ def _up(rbm: RBM, visible: Array) -> Array:
 
 
 def _log_weight(rbm: RBM, visible: Array) -> Array:
-    summed_out: Array = softplus(visible @ rbm.weights + rbm.hidden_bias).sum(axis=1)
-    return visible @ rbm.visible_bias + summed_out
+    summed_out = softplus(visible @ rbm.weights + rbm.hidden_bias).sum(axis=1)
+    return np.asarray(visible @ rbm.visible_bias + summed_out)
 
 
 def _visible_states(rbm: RBM) -> Iterator[Array]:

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, nonempty, positive, real_array, rounded
+from reference._arrays import Array, float_dtype, positive, real_array, rounded
 from reference._primitives import UNITS, finite
 from reference.activations import sigmoid_vjp, tanh_vjp
 from reference.networks import ForwardPass, Layer, mlp_forward
@@ -79,7 +79,7 @@ def contractive_penalty(encoder: Sequence[Layer], X: ArrayLike) -> Array:
     >>> contractive_penalty([Layer([[3], [4]], [0], "relu")], [[1, 1], [-1, -1]])
     array([25.,  0.])
     """
-    forward = mlp_forward(encoder, nonempty(X, "X", ndim=2))
+    forward = mlp_forward(encoder, X)
     return rounded(_squared_jacobians(*_weights_and_slopes(forward))[0], forward.output.dtype)
 
 

@@ -16,6 +16,7 @@ from reference._arrays import (
     rounded,
 )
 from reference._examples import rows
+from reference._primitives import finite
 from reference.principal_components import center, pca
 
 __all__ = [
@@ -62,8 +63,8 @@ def probabilistic_pca(X: ArrayLike, n_factors: int) -> FactorModel:
 
     With λ the eigenvalues of the covariance (divisor n), σ² is the mean of the d - k smallest, and
     column i of W is component i of `pca` times √(λ_i - σ²). σ² is summed from those eigenvalues:
-    the total variance less the leading ones would cancel. Data that lie in k dimensions to within
-    rounding have no maximum, and are refused.
+    the total variance less the leading ones would cancel. Data that lie in k dimensions have no
+    maximum, and are refused when σ is below the rounding error of the factorization.
 
     >>> model = probabilistic_pca([[3, 1], [3, -1], [-3, 1], [-3, -1]], 1)
     >>> (model.loadings**2).round(12), model.noise.round(12)
@@ -73,7 +74,7 @@ def probabilistic_pca(X: ArrayLike, n_factors: int) -> FactorModel:
     k, dtype = _factor_count(n_factors, *centered.shape), float_dtype(X)
     loadings, noise = _isotropic_fit(centered, k)
     if noise <= (4 * epsilon(np.dtype(np.float64))) ** 2 * np.sum(loadings**2):
-        raise ValueError(f"X lies in {k} dimensions, so the likelihood has no maximum")
+        raise ValueError(f"centered X has rank at most {k}, so the likelihood has no maximum")
     return _rescaled(loadings, mean, np.full(len(mean), noise), exponent, dtype)
 
 
@@ -122,6 +123,7 @@ def factor_analysis(
     return FactorFit(model, np.array(history) - log_scale, converged)
 
 
+@np.errstate(all="ignore")
 def factor_covariance(model: FactorModel) -> Array:
     """The covariance of x, WW' + Ψ.
 
@@ -129,9 +131,11 @@ def factor_covariance(model: FactorModel) -> Array:
     array([[2., 2.], [2., 7.]])
     """
     loadings, _, noise = _unpack(model)
-    return rounded(loadings @ loadings.T + np.diag(noise), float_dtype(*model))
+    covariance = finite(loadings @ loadings.T + np.diag(noise), "the covariance")
+    return rounded(covariance, float_dtype(*model))
 
 
+@np.errstate(all="ignore")
 def factor_log_likelihood(model: FactorModel, X: ArrayLike) -> Array:
     """log N(x; b, WW' + Ψ) for each row x of X, in nats, at a cost linear in d.
 
@@ -146,6 +150,7 @@ def factor_log_likelihood(model: FactorModel, X: ArrayLike) -> Array:
     return rounded(-normalizer - distances / 2, float_dtype(X, *model))
 
 
+@np.errstate(all="ignore")
 def factor_posterior(model: FactorModel, X: ArrayLike) -> FactorPosterior:
     """The Gaussian P(h | x): covariance Σ = (I + W'Ψ^-1 W)^-1 and mean Σ W'Ψ^-1 (x - b).
 
@@ -161,6 +166,7 @@ def factor_posterior(model: FactorModel, X: ArrayLike) -> FactorPosterior:
     return FactorPosterior(rounded(means, dtype), rounded(root @ root.T, dtype))
 
 
+@np.errstate(all="ignore")
 def factor_sample(model: FactorModel, n_samples: int, rng: np.random.Generator) -> Array:
     """Independent draws of x, one a row.
 
@@ -170,7 +176,8 @@ def factor_sample(model: FactorModel, n_samples: int, rng: np.random.Generator) 
     loadings, mean, noise = _unpack(model)
     n, (d, k) = count(n_samples, "n_samples"), loadings.shape
     factors, errors = generator(rng).standard_normal((n, k)), rng.standard_normal((n, d))
-    return rounded(factors @ loadings.T + errors * np.sqrt(noise) + mean, float_dtype(*model))
+    samples = finite(factors @ loadings.T + errors * np.sqrt(noise) + mean, "a sample")
+    return rounded(samples, float_dtype(*model))
 
 
 def _unpack(model: FactorModel) -> FactorModel:
@@ -227,13 +234,12 @@ def _infer(loadings: Array, noise: Array, centered: Array) -> tuple[Array, Array
     system = np.vstack([loadings / deviation[:, None], np.eye(k)])
     targets = np.hstack([centered / deviation, np.zeros((len(centered), k))])
     order = np.argsort(-np.abs(system).max(axis=1))  # or a noiseless feature swamps the others
-    Q, R = np.linalg.qr(system[order])
+    Q, R = np.linalg.qr(finite(system[order], "loadings / √noise"))
     targets, root = targets[:, order], np.linalg.inv(R)
     projections = targets @ Q
     residuals = targets - projections @ Q.T
     residuals -= residuals @ Q @ Q.T  # removes the rounding error of the large targets
-    with np.errstate(over="ignore"):
-        distances = np.sum(residuals**2, axis=1)
+    distances = np.sum(finite(residuals, "(X - mean) / √noise") ** 2, axis=1)
     log_root_determinant = np.log(deviation).sum() + np.log(np.abs(R.diagonal())).sum()
     return projections @ root.T, root, distances, d / 2 * np.log(2 * np.pi) + log_root_determinant
 

@@ -12,7 +12,7 @@ __all__ = ["PrincipalComponents", "pca", "pca_decode", "pca_encode", "pca_varian
 
 
 class PrincipalComponents(NamedTuple):
-    """The `mean` (d,), orthonormal rows `components` (k, d), and the `variances` (k,) along them."""
+    """The `mean` (d,), orthonormal rows `components` (k, d), and `variances` (k,) along them."""
 
     mean: Array
     components: Array
@@ -38,7 +38,7 @@ def pca(X: ArrayLike, n_components: int | None = None) -> PrincipalComponents:
     """The directions along which the n rows of X vary most: by default, min(n, d) of them.
 
     Variances are as in `pca_variances`. In each component the entry of largest magnitude is
-    positive; if several tie, the first. Equal variances determine only the span of their components.
+    positive; if several tie, the first. Equal variances fix only the span of their components.
 
     >>> fit = pca([[0, 0], [-3, 4], [3, -4]], 1)
     >>> fit.components.round(12), fit.variances.round(12)
@@ -59,6 +59,7 @@ def pca(X: ArrayLike, n_components: int | None = None) -> PrincipalComponents:
     return PrincipalComponents(rounded(mean, dtype), components, rounded(variances, dtype))
 
 
+@np.errstate(over="ignore", under="ignore")
 def pca_encode(fit: PrincipalComponents, X: ArrayLike) -> Array:
     """The coordinates (X - mean) components' of each row of X.
 
@@ -66,10 +67,13 @@ def pca_encode(fit: PrincipalComponents, X: ArrayLike) -> Array:
     array([[10.]])
     """
     mean, components = _unpack(fit)
-    centered = rows(X, "X", len(mean)) - mean
-    return rounded(centered @ components.T, float_dtype(X, fit.components))
+    points = rows(X, "X", len(mean))
+    scale = _headroom(points, mean)
+    centered = points / scale - mean / scale
+    return rounded(centered @ components.T * scale, float_dtype(X, fit.components))
 
 
+@np.errstate(over="ignore", under="ignore")
 def pca_decode(fit: PrincipalComponents, codes: ArrayLike) -> Array:
     """The points `codes components + mean` that have these coordinates, one a row.
 
@@ -77,8 +81,16 @@ def pca_decode(fit: PrincipalComponents, codes: ArrayLike) -> Array:
     array([[-6.,  8.]])
     """
     mean, components = _unpack(fit)
-    centered = rows(codes, "codes", len(components)) @ components
-    return rounded(centered + mean, float_dtype(codes, fit.components))
+    coordinates = rows(codes, "codes", len(components))
+    scale = _headroom(coordinates, mean)
+    points = (coordinates / scale @ components + mean / scale) * scale
+    return rounded(points, float_dtype(codes, fit.components))
+
+
+def _headroom(points: Array, mean: Array) -> Array:
+    """For each row, a power of two to divide by, so that only a result can overflow."""
+    largest = np.maximum(np.abs(points).max(axis=1, keepdims=True), np.abs(mean).max())
+    return np.where(largest > 2.0**960, 2.0**64, 1.0)
 
 
 def _unpack(fit: PrincipalComponents) -> tuple[Array, Array]:

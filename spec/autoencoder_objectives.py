@@ -112,14 +112,14 @@ def reconstruction_nll() -> Steps:
 
 @claim(
     "autoencoder.vae",
-    "A variational auto-encoder maximizes E_Q log P(x | h) - KL(Q, prior). That is log P(x) less the"
-    " divergence of Q from the posterior, so it is log P(x) itself when Q is the posterior.",
+    "A variational auto-encoder maximizes E_Q log P(x | h) - KL(Q, prior). That is log P(x) less"
+    " the divergence of Q from the posterior, so it is log P(x) itself when Q is the posterior.",
     Status.PROVED_AT_SIZE,
     hypotheses=("The code has finitely many values, and every probability is positive.",),
 )
 def variational_bound() -> Steps:
     gaps, tight = [], []
-    for size in (2, 3, 4):
+    for size in (4, 3, 2):
         prior, fit, q = (sp.symbols(f"{name}:{size}", positive=True) for name in "plq")
         Q, evidence = [v / sum(q) for v in q], sum(p * f for p, f in zip(prior, fit, strict=True))
         posterior = [p * f / evidence for p, f in zip(prior, fit, strict=True)]
@@ -130,7 +130,7 @@ def variational_bound() -> Steps:
         at_posterior = sum(v * (sp.log(f) - sp.log(v / p)) for _, p, f, v in terms)
         tight.append(Equal(f"{size} codes", at_posterior, sp.log(evidence)))
     yield Every(
-        "For 2, 3 and 4 codes with symbolic probabilities, the objective plus KL(Q, posterior) is"
+        "For 4, 3 and 2 codes with symbolic probabilities, the objective plus KL(Q, posterior) is"
         " log P(x).",
         gaps,
     )

@@ -48,32 +48,32 @@ def bottleneck() -> Steps:
         ),
     )
     yield Every(
-        "For sizes (2, 2), (2, 3) and (3, 4), padding with zeros and dropping them is the identity.",
+        "For sizes (2, 2), (2, 3) and (3, 4), pad with zeros and then drop them.",
         (
             Derived(f"{d}, {k}", "DE", sp.eye(d, k) * sp.eye(k, d), sp.eye(d))
             for d, k in ((2, 2), (2, 3), (3, 4))
         ),
     )
     t, decay, slopes = sp.Symbol("t", real=True), sp.Symbol("lambda", positive=True), []
-    for d, k in ((2, 2), (2, 3)):
+    for d, k in ((2, 3), (2, 2), (1, 1)):
         D, E, x = _matrix("d", d, k), _matrix("e", k, d), _matrix("x", d, 1)
         shrunk, r = (1 - t) * D, D * E * x
         cost = _squares(shrunk * E * x - x) + decay * (_squares(E) + _squares(shrunk))
         slope = -2 * (r - x).dot(r) - 2 * decay * _squares(D)
         slopes.append(Derived(f"{d}, {k}", "slope", cost.diff(t).subs(t, 0), slope))
     yield Every(
-        "For sizes (2, 2) and (2, 3), shrinking D to (1 - t)D changes an example's cost at the rate"
-        " -2(DEx - x)'DEx - 2λ norm(D)². Where DE = I, the first term is zero and D is not, so the"
-        " cost falls.",
+        "For sizes (2, 3), (2, 2) and (1, 1), shrinking D to (1 - t)D changes an example's cost at"
+        " the rate -2(DEx - x)'DEx - 2λ norm(D)². Where DE = I, the first term is zero and D is"
+        " not, so the cost falls.",
         slopes,
     )
 
 
 linear_pca = Claim(
     "autoencoder.linear-pca",
-    "The least squared error of a linear auto-encoder with a code of size k is that of projecting on"
-    " the first k principal components, and an optimal decoder spans them. Its code need not be"
-    " PCA's.",
+    "The least squared error of a linear auto-encoder with a code of size k is that of projecting"
+    " on the first k principal components, and an optimal decoder spans them. Its code need not"
+    " be PCA's.",
     hypotheses=(
         "The data are centered, or both layers have biases.",
         "Eigenvalue k of the covariance exceeds eigenvalue k + 1.",

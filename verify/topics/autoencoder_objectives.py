@@ -74,8 +74,8 @@ def corruption_has_the_enumerated_distribution(seed: int) -> None:
     noise = (reference.corrupt_inputs(X, rng, noise_std=2) - X)[:, 0]
     for z in (-1, 0, 1):
         expect_close(np.mean(noise <= 2 * z), float(mpmath.ncdf(z)), allowed, "experiment")
-    # The errors differ by 0.15 on average and by at most 2, so luck reverses them with probability
-    # exp(-2n (0.15/4)²) < 1e-24.
+    # The errors differ by 17/96 on average and by at most 2, so luck reverses them with
+    # probability exp(-2n (17/96/4)²) < 1e-33.
     denoiser = _lookup_table({seen: spec.conditional_mean(row) for seen, row in joint.items()})
     identity = _lookup_table({seen: seen for seen in joint})
     errors = [

@@ -86,7 +86,7 @@ def predictive_codes_are_optimal(seed: int, l1: float, coupling: float) -> None:
 
 @check("autoencoder.psd", tries=3, seed=seeds)
 def predictive_objective_is_its_formula(seed: int) -> None:
-    """`psd_objective` is the error, the L1 penalty and the tie to the encoder, with its gradient."""
+    """`psd_objective` is the error, the L1 penalty and the tie to f(x), with its gradient."""
     rng = np.random.default_rng(seed)
     model, X, h = random_model(rng, [2, 2]), rng.random((2, 2)), rng.uniform(-1, 1, (2, 2))
 
