@@ -12,7 +12,7 @@ from spec.claim import Status, Steps, claim, pitfall
 from spec.lemmas import TRIANGLE
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
 
-SIZES = (2, 3, 4)
+SIZES = (4, 3, 2)  # a step shows its last case, and the smallest reads best
 STOCHASTIC = "T[new, old] is the probability of a move: no entry is negative, and columns sum to 1."
 
 
@@ -244,7 +244,7 @@ def convergence() -> Steps:
     yield Every(
         "Write p_t = q + d and p_(t+1) = q + e. As Tp_t - p_(t+1) = 0, we have Tq - q = e - Td,"
         " which tends to 0 if q is the limit. So Tq = q.",
-        map(imbalance, (2, 3)),
+        map(imbalance, (3, 2)),
     )
     yield Every(
         "For each pattern of zeros that is irreducible and aperiodic, every entry of T^k is"
@@ -258,7 +258,7 @@ def convergence() -> Steps:
     yield Every(
         "T^k is stochastic, with a least entry δ > 0. On v = p - π, which sums to 0, it acts as"
         " R = T^k - δ ≥ 0 does. So k steps multiply Σ|v| by at most 1 - nδ.",
-        (case for n in (2, 3) for case in contraction(n, delta)),
+        (case for n in (3, 2) for case in contraction(n, delta)),
     )
     odds = sp.Symbol("s", positive=True)
     yield Equal(

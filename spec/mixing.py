@@ -4,7 +4,7 @@ import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim
 from spec.lemmas import SPECTRAL
-from spec.markov import STOCHASTIC, column
+from spec.markov import SIZES, STOCHASTIC, column
 from spec.steps import AtMost, Derived, Equal, Every, Let
 
 a, b = sp.symbols("a b", positive=True)
@@ -44,7 +44,7 @@ def thinning() -> Steps:
         f.dot(TWO_STATES * weighted) / f.dot(weighted),
         TWO_STATE_RATE,
     )
-    chains = [reversible(n) for n in (2, 3, 4)]
+    chains = [reversible(n) for n in SIZES]
     yield Every(
         "For a reversible chain and R = diag(π)^(1/2), S = R^-1 T R is symmetric.",
         (Derived("", "S'", (R**-1 * T * R).T, R**-1 * T * R) for T, R in chains),

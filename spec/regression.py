@@ -68,6 +68,27 @@ def normal_equations() -> Steps:
     )
 
 
+@claim(
+    "regression.minimum-norm",
+    "Of all the solutions of Xw = y, the shortest is w = X'(XX')^-1 y.",
+    Status.PROVED,
+    hypotheses=("X has full row rank, so XX' is invertible.",),
+)
+def minimum_norm() -> Steps:
+    z = sp.MatrixSymbol("z", n, 1)
+    shortest = X.T * (X * X.T).I * y
+    d = z - X.T * (X * X.T).I * X * z
+    yield Equal("It is a solution.", sp.MatMul(X, shortest), y)
+    yield Let("Any other is w + d with Xd = 0, so d has this form, with z = d.", "d", d)
+    yield Derived("Such a d is orthogonal to w.", "d'w", d.T * shortest, sp.ZeroMatrix(1, 1))
+    yield Equal(
+        "So w + d is longer, unless d = 0.",
+        (shortest + d).T * (shortest + d) - shortest.T * shortest,
+        d.T * d,
+        lemma=SQUARED_NORM,
+    )
+
+
 @pitfall(
     "P1",
     "The least-squares solution is (X'X)^-1 X y, the quadratic term is w'XXw, and any X will do.",

@@ -64,7 +64,7 @@ def simulation(seed: int) -> None:
         expect_close(seen, np.linalg.matrix_power(T, t)[:, 0], allowed, "experiment")
 
 
-@check("markov.stationary", seed=seeds, n=st.sampled_from(spec.SIZES[:2]), tries=10)
+@check("markov.stationary", seed=seeds, n=st.integers(2, 3), tries=10)
 def stationary_is_the_derived_solution(seed: int, n: int) -> None:
     """`stationary_distribution` equals the derived formula, with moves as rare as 1e-100."""
     rng = np.random.default_rng(seed)
