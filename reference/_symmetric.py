@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, epsilon, float_dtype, nonempty, square_matrix
 
+WELL_CONDITIONED = 1e3
+"""Below this condition number, a better form of a problem could gain at most three digits."""
+
 _NO_EXPONENT = -(2**20)  # stands for the exponent of zero
 _BAND = 512  # binary orders of magnitude that one right-hand side may span
 
@@ -84,31 +87,58 @@ class Balanced:
             return np.asarray(np.ldexp(total, top - self.scales))
 
 
-def balanced(value: ArrayLike, name: str, scales: Array | None = None) -> Balanced:
+def balanced(value: ArrayLike, name: str) -> Balanced:
     """The symmetric part of a matrix that is symmetric to half of its dtype's digits.
 
-    A matrix has many balanced forms; `scales` is a first guess at a well conditioned one.
+    A matrix has many balanced forms, so a second is tried if the first is poorly conditioned.
     """
     matrix = square_matrix(value, name)
-    sizes = exponents(np.maximum(np.abs(matrix), np.abs(matrix.T)))
-    occupied = matrix.any(axis=0) | matrix.any(axis=1)
-    if scales is None:  # a unit diagonal is nearly optimal for definite matrices (van der Sluis)
-        scales = sizes.diagonal() // 2 if _diagonal_dominates(sizes) else np.zeros(len(sizes), int)
-    for _ in range(64):  # Ruiz's iteration halves the imbalance, at most 2^12, on every pass
+    sizes = _sizes(matrix)
+    if _diagonal_dominates(sizes):  # a unit diagonal is then nearly optimal (van der Sluis)
+        form = balanced_from(matrix, sizes.diagonal() // 2)
+    else:
+        form = balanced_from(matrix, np.zeros(len(matrix), int))
+        if form.condition > WELL_CONDITIONED:
+            form = min(
+                form, balanced_from(matrix, fitted_scales(matrix)), key=lambda f: f.condition
+            )
+    with np.errstate(under="ignore"):
+        scaled = np.ldexp(matrix, -form.scales - form.scales[:, None])
+    asymmetry = np.abs(scaled - scaled.T)
+    if asymmetry.max() > epsilon(float_dtype(value)) ** 0.5:
+        i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
+        raise ValueError(
+            f"{name} must be symmetric, but {name}[{i}, {j}] = {matrix[i, j]}"
+            f" and {name}[{j}, {i}] = {matrix[j, i]}"
+        )
+    return form
+
+
+def balanced_from(matrix: Array, scales: Array) -> Balanced:
+    """The symmetric part of the matrix, balanced by Ruiz's iteration from a first guess."""
+    sizes, occupied = _sizes(matrix), matrix.any(axis=0) | matrix.any(axis=1)
+    for _ in range(64):  # every pass halves the imbalance, which is at most 2^12
         excess = np.where(occupied, (sizes - scales - scales[:, None]).max(axis=1) // 2, 0)
         if not excess.any():
             break
         scales = scales + excess
     with np.errstate(under="ignore"):
         S = np.ldexp(matrix, -scales - scales[:, None])
-        asymmetry = np.abs(S - S.T)
-        if asymmetry.max() > epsilon(float_dtype(value)) ** 0.5:
-            i, j = np.unravel_index(asymmetry.argmax(), S.shape)
-            raise ValueError(
-                f"{name} must be symmetric, but {name}[{i}, {j}] = {matrix[i, j]}"
-                f" and {name}[{j}, {i}] = {matrix[j, i]}"
-            )
         return Balanced((S + S.T) / 2, scales)
+
+
+def fitted_scales(matrix: Array) -> Array:
+    """The s that fits s_i + s_j to the exponents of the non-zero entries, by least squares (Curtis
+    and Reid). Unlike Ruiz's iteration, it undoes any change of units."""
+    sizes = _sizes(matrix)
+    present = sizes > _NO_EXPONENT
+    normal = np.diag(present.sum(axis=1)) + present
+    fitted = np.linalg.lstsq(normal, (sizes * present).sum(axis=1))[0]
+    return np.asarray(np.rint(fitted), int)
+
+
+def _sizes(matrix: Array) -> Array:
+    return exponents(np.maximum(np.abs(matrix), np.abs(matrix.T)))
 
 
 def _diagonal_dominates(sizes: Array) -> bool:

@@ -17,7 +17,16 @@ from reference._arrays import (
     rounded,
     square_matrix,
 )
-from reference._symmetric import Balanced, balanced, exponents, unit_scaled, vector_for
+from reference._symmetric import (
+    WELL_CONDITIONED,
+    Balanced,
+    balanced,
+    balanced_from,
+    exponents,
+    fitted_scales,
+    unit_scaled,
+    vector_for,
+)
 from reference.directions import steepest_direction
 from reference.norms import l2_norm
 from reference.second_order import IndefiniteCurvatureError, SingularCurvatureError
@@ -29,8 +38,6 @@ __all__ = [
     "project_box",
     "project_simplex",
 ]
-
-_WELL_CONDITIONED = 1e3  # looking for a better form of a problem could gain at most three digits
 
 
 def project_box(x: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> Array:
@@ -126,19 +133,18 @@ def constrained_quadratic_minimum(
         raise ValueError("A must have independent rows, but one is zero")
     with np.errstate(under="ignore"):
         H = H + (H.T / 2 - H / 2)
-    # Units that balance H can make the rows of A look alike, and common units can hide part of H.
-    common_units = np.full(len(H), unit_scaled(H)[1] // 2)
     forms = []
-    for form in chain(_forms(H, A, b, common_units), _forms(H, A, b, own_units)):
+    for form in chain.from_iterable(_forms(H, A, b, units) for units in _units(H, A, own_units)):
         forms.append(form)
-        if form.condition < _WELL_CONDITIONED:
+        if form.condition < WELL_CONDITIONED:
             break
     best = min(forms, key=lambda form: form.condition)
     solvable = best.condition < np.inf
-    if any((form.system.signs < 0).sum() > len(A) for form in ([best] if solvable else forms)):
-        raise IndefiniteCurvatureError("H curves downward along Ax = b, so there is no minimum")
     if not solvable and all(form.R is None for form in forms):
         raise ValueError("A must have independent rows")
+    witnesses = [best] if solvable else [form for form in forms if form.R is None]
+    if any((form.system.signs < 0).sum() > len(A) for form in witnesses):
+        raise IndefiniteCurvatureError("H curves downward along Ax = b, so there is no minimum")
     if not solvable:
         raise SingularCurvatureError("H is flat along Ax = b, so there is no unique minimum")
     x, multipliers = np.split(best.system.solve(np.concatenate([-g, best.b])), [len(H)])
@@ -161,23 +167,34 @@ class _Form(NamedTuple):
     R: Array | None = None
 
 
+def _system(H: Array, A: Array) -> Array:
+    return np.block([[H, A.T], [A, np.zeros((len(A), len(A)))]])
+
+
+def _units(H: Array, A: Array, own_units: Array) -> Iterator[Array]:
+    """Exponents to scale the variables by. No one choice serves: common units can hide part of H,
+    those that balance H can make the rows of A look alike, and a fit is misled by tiny entries."""
+    yield np.full(len(H), unit_scaled(H)[1] // 2)
+    yield own_units
+    yield fitted_scales(_system(H, A))[: len(H)]
+
+
 def _forms(H: Array, A: Array, b: Array, units: Array) -> Iterator[_Form]:
     """The conditions as given, which square the condition number of A; then, if the rows of A are
     independent in these units, with those rows made orthonormal, which does not."""
-
-    def system(A: Array, row_scales: Array) -> Balanced:
-        matrix = np.block([[H, A.T], [A, np.zeros((len(A), len(A)))]])
-        return balanced(matrix, "H", np.concatenate([units, row_scales]))
-
     row_scales = (exponents(A) - units).max(axis=1)
-    as_given = system(A, row_scales)
+    as_given = balanced_from(_system(H, A), np.concatenate([units, row_scales]))
     yield _Form(as_given, b, as_given.condition, row_scales)
+    limit = 1 / ((len(H) + len(A)) * np.finfo(np.float64).eps)
     with np.errstate(over="ignore", under="ignore"):
         Q, R = np.linalg.qr(np.ldexp(A, -units - row_scales[:, None]).T)
-        if np.linalg.matrix_rank(R, rtol=len(H) * np.finfo(np.float64).eps) < len(A):
+        if len(A) > len(H) or (dependence := float(np.linalg.cond(R))) > limit:
             return
-        orthonormal = system(np.ldexp(Q.T, units), 0 * row_scales)
+        curvature = np.ldexp(H, -units - units[:, None])
         targets = np.linalg.solve(R.T, np.ldexp(b, -row_scales))
-    in_range = np.isfinite(targets).all()
-    condition = orthonormal.condition * float(np.linalg.cond(R)) if in_range else np.inf
-    yield _Form(orthonormal, targets, condition, row_scales, R)
+    if not (np.isfinite(curvature).all() and np.isfinite(targets).all()):
+        return
+    # Q is right only normwise: balancing it again would magnify its rounding into curvature.
+    orthonormal = Balanced(_system(curvature, Q.T), np.concatenate([units, 0 * row_scales]))
+    condition = orthonormal.condition * dependence
+    yield _Form(orthonormal, targets, condition if condition < limit else np.inf, row_scales, R)

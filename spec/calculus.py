@@ -151,7 +151,7 @@ def mixed_partials() -> Steps:
     pitfalls=("P6",),
 )
 def second_derivative_test() -> Steps:
-    f = sum(c * x**power for power, c in enumerate(sp.symbols("c2:7", real=True), 2))
+    f = sp.Add(*(c * x**power for power, c in enumerate(sp.symbols("c2:7", real=True), 2)))
     yield Let("Measure x and f from the critical point.", "f", f)
     yield Equal(
         "If this limit is not 0, f has its sign at all x ≠ 0 near enough.",
@@ -257,6 +257,6 @@ taylor_2_smooth = Claim(
     "They differ by a remainder, which vanishes for all d only if f is quadratic.",
 )
 def missing_remainder() -> Steps:
-    model = sum(sp.exp(x).diff(x, k).subs(x, 0) * x**k / sp.factorial(k) for k in range(3))
+    model = sp.series(sp.exp(x), x, 0, 3).removeO()
     yield Derived("Expand exp about 0.", "the model", model, 1 + x + x**2 / 2)
     yield Refute(Equal("At x = 1 it equals exp.", model.subs(x, 1), sp.E))

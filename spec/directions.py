@@ -39,7 +39,8 @@ NEWTON_STEP = -H.I * g
     hypotheses=("g ≠ 0, and lengths are Euclidean.",),
 )
 def steepest_direction() -> Steps:
-    u, multiplier, angle = sp.MatrixSymbol("u", n, 1), *sp.symbols("λ θ", real=True)
+    u = sp.MatrixSymbol("u", n, 1)
+    multiplier, angle = sp.symbols("λ θ", real=True)
     products = {g.T * g: r**2, u.T * u: sp.Integer(1), u.T * g: r * sp.cos(angle)}
     lagrangian = u.T * g + multiplier * (u.T * u - sp.Identity(1))
     yield Let("Write r for norm(g), and define the angle θ by", "u'g", products[u.T * g])

@@ -1,5 +1,7 @@
 """Projections and equality-constrained quadratics."""
 
+from contextlib import nullcontext
+
 import mpmath
 import numpy as np
 import pytest
@@ -146,3 +148,25 @@ def test_bad_constraints_are_named(A, b, message):
 def test_bad_sets_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_verdict_on_small_integer_problems_is_the_exact_one_in_any_units():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        size = rng.integers(1, 5)
+        rows = rng.integers(1, size + 1)
+        upper = np.triu(rng.integers(-2, 3, (size, size)) * (rng.random((size, size)) < 0.5))
+        H, A = upper + upper.T, rng.integers(-2, 3, (rows, size))
+        # These are at most 24 and the non-zero ones multiply to an integer, so none is in doubt.
+        eigenvalues = np.linalg.eigvalsh(np.block([[H, A.T], [A, np.zeros((rows, rows))]]))
+        signs = np.sign(eigenvalues.round(11))
+        units = 2.0 ** (rng.choice([0, 1, 30]) * rng.integers(-10, 10, size))
+        arguments = H * units * units[:, None], units, A * units, np.ones(rows)
+        if np.linalg.matrix_rank(A) < rows:
+            expected = pytest.raises(ValueError, match="independent rows")
+        elif (signs < 0).sum() > rows:
+            expected = pytest.raises(IndefiniteCurvatureError)
+        else:
+            expected = nullcontext() if signs.all() else pytest.raises(SingularCurvatureError)
+        with expected:
+            constrained_quadratic_minimum(*arguments)

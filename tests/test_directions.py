@@ -86,3 +86,12 @@ def test_dtype_is_kept_and_arguments_are_left_alone(dtype):
     H, g = np.array([[2, 1], [1, 2]], dtype), np.array([300, 400], dtype)
     H.flags.writeable = g.flags.writeable = False
     assert newton_step(H, g).dtype == steepest_direction(g).dtype == dtype
+
+
+@pytest.mark.parametrize("spread", [40, 300])
+def test_units_do_not_make_a_sparse_indefinite_matrix_look_singular(spread):
+    H = np.array([[-1, 0, 3, -3], [0, -3, 3, 0], [3, 3, 0, 0], [-3, 0, 0, -3]])
+    step = np.array([1, 2, 3, 4])
+    for units in 2.0 ** np.random.default_rng(0).integers(-spread, spread, (200, 4)):
+        got = newton_step(H * units * units[:, None], -(H @ step) * units) * units
+        assert_allclose(got, step, 0, 4 * 4 * U * 1000 * 6)  # 4 n u κ norm(d), for an accepted κ

@@ -83,7 +83,7 @@ def descent_in_the_angle(start: float) -> None:
     """Unconstrained descent in t on 3 cos t + 4 sin t ends at `steepest_direction` of (3, 4)."""
 
     def slope(t: Floats) -> Floats:
-        return 4 * np.cos(t) - 3 * np.sin(t)
+        return np.asarray(4 * np.cos(t) - 3 * np.sin(t))
 
     t = np.array([start])
     expect_gradient(slope(t), lambda m, t: 3 * m.cos(t) + 4 * m.sin(t), t, 4 * 7 * U)

@@ -97,7 +97,7 @@ def least_squares_derivatives(A: Floats, b: Floats, x: Floats) -> None:
     """m/2 times `mse_gradient` is the gradient, and its Jacobian is A'A."""
 
     def gradient(x: Floats) -> Floats:
-        return reference.mse_gradient(A, b, x) * len(b) / 2
+        return np.asarray(reference.mse_gradient(A, b, x) * len(b) / 2)
 
     # Inner products of 2 and 3 terms, a subtraction and three factors, at x or within 1 of it.
     allowed = 10 * U * (abs(A.T) @ (abs(A) @ (abs(x) + 1) + abs(b)))
