@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike
 from reference._arrays import Array, epsilon, float_dtype, nonempty, square_matrix
 from reference._chain_graph import distances, recurrent_states
 
-
 _PRINTED = 1e-6
 """How far a sum may be from 1 in any dtype, since published tables are printed to seven places."""
 

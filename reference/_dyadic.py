@@ -60,7 +60,7 @@ class Dyadic:
 
     def magnitudes(self) -> Array:
         """The least integer e with |entry| < 2^e, as a float that is -inf for zero."""
-        bits = _bit_length(self.integers).astype(np.float64)
+        bits = np.asarray(_bit_length(self.integers), np.float64)
         return np.where(bits > 0, bits + self.exponent, -np.inf)
 
     def floats(self, shift: int = 0) -> Array:
@@ -132,7 +132,7 @@ class _Digits:
             rest, sign = abs(self.values[rows]), np.where(self.values[rows] < 0, -1.0, 1.0)
             while rest.any():
                 digits.append((-len(digits), sign * (rest & (2**width - 1)).astype(np.float64)))
-                rest = rest >> width
+                rest = np.right_shift(rest, width)
             return digits
         # Scaling up to the top of the range, never down, loses no bit to underflow.
         rest = np.ldexp(self.values[rows], 1024 - self.exponents)
