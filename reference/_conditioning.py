@@ -7,7 +7,7 @@ import numpy as np
 
 from reference._arrays import Array, rounded
 from reference._graphs import listed
-from reference.discrete_models import Assignment, DiscreteModel, Factor
+from reference.discrete_models import Assignment, BayesianNetwork, DiscreteModel, Factor
 
 LogFactor: TypeAlias = tuple[tuple[str, ...], Array]
 
@@ -25,6 +25,8 @@ class Conditioned(NamedTuple):
     """The log of each factor, over its free variables (perhaps none), less its largest entry."""
     offsets: list[float]
     """Those largest entries. Keeping them apart stops a large constant from costing digits."""
+    own: dict[str, int]
+    """In a directed model, the position in `factors` of each variable's own table."""
 
     def impossible(self) -> ValueError:
         return _impossible(self.evidence)
@@ -41,7 +43,10 @@ class Conditioned(NamedTuple):
 
     def marginals(self, of_free: Mapping[str, Array]) -> dict[str, Array]:
         """A distribution for every variable of the model; a fixed one gets a point mass."""
-        return {name: self.embedded((name,), of_free.get(name, 1.0)) for name in self.model.sizes}
+        dtype = self.model.dtype
+        with np.errstate(under="ignore"):
+            found = {name: p.astype(dtype, copy=False) for name, p in of_free.items()}
+        return {v: found[v] if v in found else self.embedded((v,), 1.0) for v in self.model.sizes}
 
 
 def conditioned(
@@ -51,13 +56,16 @@ def conditioned(
     evidence = observations(model, evidence)
     fixed = {name: 0 for name, size in model.sizes.items() if size == 1}
     fixed |= {name: model.index(name, state) for name, state in evidence.items()}
-    problem = Conditioned(model, evidence, fixed, {}, [], [])
+    problem = Conditioned(model, evidence, fixed, {}, [], [], {})
     for factor in model.factors if only is None else only:
-        scope = tuple(name for name in factor.variables if name not in fixed)
-        table = factor.log_table[problem.where(factor.variables)]
-        peak = float(table.max())
+        scope, table, peak = factor.variables, factor.log_table, factor.log_peak
+        if not fixed.keys().isdisjoint(scope):
+            table = table[problem.where(scope)]
+            scope, peak = tuple(name for name in scope if name not in fixed), float(table.max())
         if peak == -np.inf:
             raise _impossible([name for name in factor.variables if name in evidence])
+        if isinstance(model, BayesianNetwork):
+            problem.own[factor.variables[-1]] = len(problem.factors)
         problem.free.update(zip(scope, table.shape, strict=True))
         problem.factors.append((scope, table - peak))
         problem.offsets.append(peak)

@@ -2,13 +2,16 @@
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from reference._graphs import listed
 
 SMALL_TABLE = 4096
 """Up to this size, a search for a better order would cost more than it could save."""
+
+MESSAGE_OVERHEAD = 512
+"""Sending a message at all takes about as long as handling this many entries."""
 
 HOPELESS_TABLE = 2**64
 """Past this size, a refusal does not wait to learn how much larger the tables would get."""
@@ -83,15 +86,31 @@ def _greedy(
 
 
 def plan(
-    sizes: Mapping[str, int], scopes: Collection[tuple[str, ...]], keep: Collection[str], limit: int
+    sizes: Mapping[str, int],
+    scopes: Sequence[tuple[str, ...]],
+    keep: Collection[str],
+    limit: int,
+    own: Mapping[str, int],
 ) -> Plan:
     """An order for all variables but those to `keep`, with no table larger than `limit`.
 
     Finding the best is NP-hard. Three heuristics are tried: smallest table first, fewest new
     edges first, and the order of mention, which is the one that suits a grid given row by row.
+    In a directed model `own` has the position of each variable's own scope, and the first
+    heuristic favors a variable with no children left, whose bucket may need no message.
     """
     ceiling = max(limit, HOPELESS_TABLE)
-    best = _greedy(_Graph(sizes, scopes), keep, lambda graph, v: graph.entries[v], ceiling)
+    overhead = MESSAGE_OVERHEAD if limit > SMALL_TABLE else 0  # a tight limit comes first
+    children: dict[str, set[str]] = {name: set() for name in sizes}
+    for child, position in own.items():
+        for parent in scopes[position][:-1]:
+            children[parent].add(child)
+
+    def work(graph: _Graph, name: str) -> float:
+        childless = children[name].isdisjoint(graph.neighbors[name])
+        return graph.entries[name] + (0 if childless else overhead)
+
+    best = _greedy(_Graph(sizes, scopes), keep, work, ceiling)
 
     def new_edges(graph: _Graph, name: str) -> float:
         return graph.fill(name) if graph.entries[name] <= limit else math.inf

@@ -40,7 +40,8 @@ class Factor:
     """A non-negative table with one axis for each of its variables.
 
     Both arrays are read-only copies. Inference uses `log_table`, which is float64 and stays
-    exact where the `table` of a factor made from energies overflows or underflows.
+    exact where the `table` of a factor made from energies overflows or underflows. `log_peak` is
+    its largest entry.
 
     >>> Factor(["rain", "wet"], [[9, 1], [2, 8]]).table
     array([[9., 1.],
@@ -50,6 +51,7 @@ class Factor:
     variables: tuple[str, ...]
     table: Array
     log_table: Array = field(repr=False)
+    log_peak: float = field(repr=False)
 
     def __init__(self, variables: Names, table: ArrayLike) -> None:
         variables, values = _scoped(variables, table, "table")
@@ -78,6 +80,7 @@ class Factor:
     def _fill(self, variables: tuple[str, ...], table: Array, log_table: Array) -> Self:
         table.flags.writeable = log_table.flags.writeable = False
         vars(self).update(variables=variables, table=table, log_table=log_table)
+        vars(self).update(log_peak=float(log_table.max()))
         return self
 
 

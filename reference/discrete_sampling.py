@@ -99,7 +99,7 @@ def _default_start(problem: Conditioned, chains: int, rng: np.random.Generator) 
             network = as_bayesian_network(network, problem.evidence)
         except ValueError as error:
             raise ValueError(
-                f"the tables hold zeros and there is no `initial`, but an exact start fails: {error}"
+                f"the tables hold zeros, `initial` is missing, and an exact start fails: {error}"
             ) from None
     return _ancestral(network, chains, rng)
 

@@ -5,10 +5,13 @@ leaves a message for a later bucket. That pass runs on logarithms, and each mess
 to have maximum 0, so neither a long chain nor an extreme table can underflow or overflow. It
 also yields p(variable | the rest of its bucket). The pass back multiplies these conditionals,
 which lie in [0, 1], and needs no division.
+
+In a directed model, a bucket that holds only the variable's own table already is that
+conditional and sums to 1, so it sends no message.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +42,8 @@ class _Bucket(NamedTuple):
     scope: tuple[str, ...]
     """The variable eliminated here, then the others in the order in which they go."""
     conditional: Array
-    """p(first variable | the others), with zeros where the others' states are impossible."""
+    """p(first variable | the others), with zeros where the others' states are impossible.
+    An axis on which it does not depend may have length 1."""
 
 
 class _Elimination(NamedTuple):
@@ -61,7 +65,7 @@ def _eliminate(
 ) -> _Elimination:
     """Sum out every free variable but those to `keep`. With `record`, the buckets are kept."""
     sizes, limit = problem.free, count(max_table, "max_table")
-    order = plan(sizes, [scope for scope, _ in problem.factors], keep, limit)
+    order = plan(sizes, [scope for scope, _ in problem.factors], keep, limit, problem.own)
     if record and order.total > KEPT_TABLES * limit:
         raise ValueError(
             f"message passing would keep tables of {order.total:,} entries in all, more than"
@@ -72,26 +76,35 @@ def _eliminate(
     waiting: dict[str | None, list[Array]] = {name: [] for name in scopes}
     waiting[None] = [np.zeros([sizes[name] for name in keep])]
 
-    def deliver(scope: tuple[str, ...], table: Array) -> None:
+    def deliver(scope: tuple[str, ...], table: Array) -> Array:
         """All scopes are sorted alike, so a reshape lines a table up with its bucket."""
         first = scope[0] if scope and scope[0] in scopes else None
         target = keep if first is None else scopes[first]
-        waiting[first].append(table.reshape([sizes[v] if v in scope else 1 for v in target]))
+        if scope != target:
+            shape = table.shape
+            table = table.reshape([shape[scope.index(v)] if v in scope else 1 for v in target])
+        waiting[first].append(table)
+        return table
 
+    delivered = []
     for scope, table in problem.factors:
-        if scope:
-            ranked = tuple(sorted(scope, key=rank.__getitem__))
-            deliver(ranked, table.transpose([scope.index(name) for name in ranked]))
+        ranked = tuple(sorted(scope, key=rank.__getitem__))
+        delivered.append(deliver(ranked, table.transpose([*map(scope.index, ranked)])))
     buckets, log_terms = {}, list(problem.offsets)
-    for name, scope in scopes.items():
-        conditional, message = normalize(_pairwise_sum(waiting.pop(name)))
-        peak = float(message.max())
-        if peak == -math.inf:
-            raise problem.impossible()
-        log_terms.append(peak)
-        deliver(scope[1:], message - peak)
-        if record:
-            buckets[name] = _Bucket(scope, conditional)
+    with np.errstate(under="ignore"):
+        for name, scope in scopes.items():
+            table, own = _pairwise_sum(waiting.pop(name)), problem.own.get(name)
+            if own is not None and table is delivered[own]:
+                conditional, peak = np.exp(table + problem.offsets[own]), -problem.offsets[own]
+            else:
+                conditional, message = normalize(table)
+                peak = message.item(message.argmax())
+                if peak == -math.inf:
+                    raise problem.impossible()
+                deliver(scope[1:], message - peak)
+            log_terms.append(peak)
+            if record:
+                buckets[name] = _Bucket(scope, conditional)
     rest = _pairwise_sum(waiting[None])
     remainder, log_total = normalize(rest.ravel())
     if log_total == -math.inf:
@@ -100,19 +113,27 @@ def _eliminate(
 
 
 def _summed_to(table: Array, scope: tuple[str, ...], wanted: tuple[str, ...]) -> Array:
-    axes = tuple(axis for axis, name in enumerate(scope) if name not in wanted)
-    summed: Array = table.sum(axis=axes)
+    axes = [axis for axis, name in enumerate(scope) if name not in wanted]
+    summed: Array = np.add.reduce(table, tuple(axes)) if axes else table
     return summed
 
 
-def _beliefs(buckets: dict[str, _Bucket]) -> Iterator[tuple[tuple[str, ...], Array]]:
-    """The joint distribution of each bucket's variables, written over its conditional."""
-    for scope, table in reversed(buckets.values()):
-        if len(scope) > 1:
-            parent = buckets[scope[1]]
-            with np.errstate(under="ignore"):
-                table *= _summed_to(parent.conditional, parent.scope, scope)
-        yield scope, table
+def _joints(buckets: dict[str, _Bucket]) -> Callable[[tuple[str, ...]], Array]:
+    """The pass back. The result gives the joint distribution of any variables that share a
+    bucket, listed in their order of elimination, up to a factor within rounding of 1."""
+    beliefs: dict[str, tuple[Array, tuple[str, ...]]] = {}
+    found: dict[tuple[str, ...], Array] = {(): np.ones(())}
+
+    def joint(variables: tuple[str, ...]) -> Array:
+        if variables not in found:
+            found[variables] = _summed_to(*beliefs[variables[0]], variables)
+        return found[variables]
+
+    with np.errstate(under="ignore"):
+        while buckets:
+            name, (scope, conditional) = buckets.popitem()  # which frees each table once used
+            beliefs[name] = conditional * joint(scope[1:]), scope
+    return joint
 
 
 def _relevant(
@@ -194,11 +215,10 @@ def all_marginals(
     array([0.6667, 0.3333])
     """
     problem = conditioned(model, evidence)
-    found = {}
-    for scope, belief in _beliefs(_eliminate(problem, max_table, record=True).buckets):
-        weights = _summed_to(belief, scope, scope[:1])
-        found[scope[0]] = weights / weights.sum()
-    return problem.marginals(found)
+    joint = _joints(_eliminate(problem, max_table, record=True).buckets)
+    with np.errstate(under="ignore"):
+        weights = {name: joint((name,)) for name in problem.free}
+        return problem.marginals({name: w / math.fsum(w.tolist()) for name, w in weights.items()})
 
 
 def log_partition_gradient(
@@ -216,14 +236,12 @@ def log_partition_gradient(
     problem = conditioned(model, evidence)
     buckets = _eliminate(problem, max_table, record=True).buckets
     rank = {name: position for position, name in enumerate(buckets)}
-    beliefs = {scope[0]: belief for scope, belief in _beliefs(buckets)}
-    gradients = []
+    joint, gradients = _joints(buckets), []
     for factor, (scope, _) in zip(model.factors, problem.factors, strict=True):
-        joint = np.ones(())
-        if ranked := sorted(scope, key=rank.__getitem__):
-            joint = _summed_to(beliefs[ranked[0]], buckets[ranked[0]].scope, scope)
-            joint = joint.transpose([ranked.index(name) for name in scope]) / joint.sum()
-        gradients.append(problem.embedded(factor.variables, -joint))
+        ranked = tuple(sorted(scope, key=rank.__getitem__))
+        weights = joint(ranked).transpose([*map(ranked.index, scope)])
+        with np.errstate(under="ignore"):
+            gradients.append(problem.embedded(factor.variables, 0 - weights / weights.sum()))
     return tuple(gradients)
 
 
@@ -232,8 +250,8 @@ def as_bayesian_network(
 ) -> BayesianNetwork:
     """A directed model of p(x | evidence), from which `ancestral_sample` draws exactly.
 
-    A variable's parents are the rest of its bucket, so the graph is a triangulation of the
-    model's. An observed variable becomes a point mass, and a row that cannot occur is uniform.
+    A variable's parents are the rest of its bucket, so an undirected graph comes back
+    triangulated. An observed variable becomes a point mass, and a row that cannot occur is uniform.
 
     >>> as_bayesian_network(shared_cold()).edges
     (('colleague', 'you'), ('you', 'roommate'))
@@ -242,5 +260,6 @@ def as_bayesian_network(
     factors = [Factor(name, problem.embedded((name,), 1.0)) for name in problem.fixed]
     for scope, table in reversed(_eliminate(problem, max_table, record=True).buckets.values()):
         rows = np.where(table.any(axis=0), table, 1 / len(table))
-        factors.append(Factor(scope[::-1], rounded(rows.T, model.dtype)))
+        needed = tuple(name for name, size in zip(scope, rows.shape, strict=True) if size > 1)
+        factors.append(Factor(needed[::-1], rounded(rows.squeeze().T, model.dtype)))
     return BayesianNetwork(factors, model.states)
