@@ -35,16 +35,21 @@ def known(value: Names, variables: Container[str], argument: str) -> tuple[str, 
     return found
 
 
+def known_keys(mapping: object, variables: Container[str], argument: str) -> tuple[str, ...]:
+    """The keys of an argument that says something about each of some variables."""
+    if not isinstance(mapping, Mapping):
+        raise ValueError(f"{argument} must map variables to values, not be {type(mapping)}")
+    return known(mapping, variables, argument)
+
+
 def state_labels(
     states: Mapping[str, Iterable[Hashable]] | None, variables: Container[str]
 ) -> dict[str, tuple[Hashable, ...]]:
     """The distinct labels that `states` gives to some of the variables."""
     if states is None:
         return {}
-    if not isinstance(states, Mapping):
-        raise ValueError(f"states must map variables to their labels, not be {type(states)}")
     found = {}
-    for name in known(states, variables, "states"):
+    for name in known_keys(states, variables, "states"):
         try:
             labels = found[name] = tuple(states[name])
             distinct = len(set(labels)) == len(labels)

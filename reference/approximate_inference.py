@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, epsilon, float_dtype, nonnegative, real_array
 from reference._conditioning import Conditioned, conditioned, normalize
-from reference._graphs import known, listed
+from reference._graphs import known_keys, listed
 from reference.discrete_models import LARGEST_ENERGY, ROW_SUM_TOLERANCE, Assignment, DiscreteModel
 
 __all__ = [
@@ -146,7 +146,7 @@ def _distributions(
 ) -> dict[str, Array]:
     """The distributions of the free variables among these, checked and rescaled to sum to 1."""
     found = {}
-    for name in known(marginals, problem.model.sizes, argument):
+    for name in known_keys(marginals, problem.model.sizes, argument):
         label, size = f"{argument}[{name!r}]", problem.model.sizes[name]
         q = real_array(marginals[name], label, ndim=1)
         slack = ROW_SUM_TOLERANCE + epsilon(float_dtype(marginals[name]))
@@ -233,7 +233,7 @@ def mean_field(
     count(max_iterations, "max_iterations")
     problem = conditioned(model, evidence)
     q = {name: np.full(size, 1 / size) for name, size in problem.free.items()}
-    q |= _distributions(problem, initial or {}, "initial")
+    q |= _distributions(problem, {} if initial is None else initial, "initial")
     terms = defaultdict(list)
     for scope, table in problem.factors:
         split = _split(table)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, epsilon, float_dtype, real_array, rounded
-from reference._graphs import Names, listed, names, state_labels, topological_order
+from reference._graphs import Names, known_keys, listed, names, state_labels, topological_order
 
 __all__ = [
     "BayesianNetwork",
@@ -184,7 +184,8 @@ class DiscreteModel:
 
     def energy(self, assignment: Assignment) -> float:
         """-log of the product of the factors, with every variable given a state."""
-        at = {name: self.index(name, state) for name, state in assignment.items()}
+        given = known_keys(assignment, self.sizes, "assignment")
+        at = {name: self.index(name, assignment[name]) for name in given}
         if missing := [name for name in self.variables if name not in at]:
             raise ValueError(f"assignment gives no state to {listed(missing)}")
         return math.fsum(-f.log_table[tuple(at[v] for v in f.variables)] for f in self.factors)

@@ -9,7 +9,7 @@ import numpy as np
 from reference._arrays import Array, count, generator, rounded
 from reference._conditioning import Conditioned, LogFactor, conditioned, normalize
 from reference._elimination_order import entries_text
-from reference._graphs import known, listed
+from reference._graphs import known_keys, listed
 from reference.discrete_models import Assignment, BayesianNetwork, DiscreteModel
 from reference.exact_inference import as_bayesian_network
 
@@ -106,7 +106,7 @@ def _default_start(problem: Conditioned, chains: int, rng: np.random.Generator) 
 
 def _given_start(problem: Conditioned, chains: int, initial: Mapping[str, Any]) -> dict[str, Array]:
     model, state = problem.model, {}
-    for name in known(initial, model.sizes, "initial"):
+    for name in known_keys(initial, model.sizes, "initial"):
         labels = initial[name] if isinstance(initial[name], list | np.ndarray) else [initial[name]]
         if len(labels) not in (1, chains):
             raise ValueError(f"initial[{name!r}] has {len(labels)} states for {chains} chains")

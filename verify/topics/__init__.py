@@ -34,4 +34,11 @@ TOPICS = (
     "xor",
     "backprop",
     "recurrent",
+    "discrete_models",
+    "separation",
+    "exact_inference",
+    "approximate_inference",
+    "structure_learning",
+    "gaussian_mixtures",
+    "discrete_sampling",
 )
