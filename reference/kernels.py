@@ -19,6 +19,7 @@ from reference._arrays import (
     square_matrix,
 )
 from reference._primitives import finite
+from reference._wide import plain, widened
 
 __all__ = ["gaussian_kernel", "kernel_ridge", "polynomial_kernel", "polynomial_kernel_features"]
 
@@ -105,11 +106,11 @@ def gaussian_kernel(U: ArrayLike, V: ArrayLike, width: float) -> Array:
     array([[1.      , 0.606531]])
     """
     left, right = _two_sets(U, V)
-    width = positive(width, "width")
+    unit = widened(positive(width, "width"))
     squares = np.zeros((len(left), len(right)))
     with np.errstate(over="ignore", under="ignore"):
         for u, v in zip(left.T, right.T, strict=True):  # by columns, to hold one matrix at a time
-            squares += ((u[:, None] - v) / width) ** 2
+            squares += plain((widened(u[:, None]) - widened(v)) / unit) ** 2
         return rounded(np.exp(-squares / 2), float_dtype(U, V))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,7 +106,7 @@ def mlp_loss(
     forward, each = _losses(layers, X, y, loss)
     l1, l2 = nonnegative(l1, "l1"), nonnegative(l2, "l2")
     with np.errstate(all="ignore"):
-        total = np.sum(each / len(forward.output))
+        total: Any = np.sum(each / len(forward.output))
         for penalty, strength in (losses.l1_penalty, l1), (losses.l2_penalty, l2):
             if strength:
                 total += sum(penalty(_weights(layer), strength) for layer in layers)

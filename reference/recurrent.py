@@ -89,7 +89,9 @@ def rnn_forward(
         a = x @ feeding.T + bias
         for t in range(len(x)):
             a[t] += path[t] @ recurrent.T
-            path[t + 1] = primitive.function(finite(a[t], f"the pre-activation at step {t + 1}"))
+            state = primitive.function(finite(a[t], f"the pre-activation at step {t + 1}"))
+            _require_shape(state, "the unit's output", a.shape[1:])
+            path[t + 1] = finite(state, f"the state at step {t + 1}")
     states = rounded(path[1:].copy(), dtype)
     return RNNPass(states, recurrent, feeding, x, path[:-1], a, primitive)
 
@@ -150,15 +152,15 @@ def jacobian_product(jacobians: Iterable[ArrayLike]) -> JacobianProduct:
 
     Each row of the running product has its own power of two, kept as an integer. Rescaling is
     exact, no length overflows or vanishes, and a row that falls behind by any factor can still
-    recover. The rounding error is that of multiplying in float64 with unlimited exponents. The
-    factors may be rectangular, and may come from a generator.
+    recover. For T factors of width n, a row errs by about Tn roundings of the largest entry in that
+    row of |J_T| ... |J_1|. The factors may be rectangular, and may come from a generator.
 
     >>> product = jacobian_product([[[2, 0], [0, 0.5]]] * 10_000)
     >>> round(product.log_norm, 3), round(product.growth_rate, 6), product.direction
     (6931.472, 0.693147, array([[1., 0.],
            [0., 0.]]))
     """
-    if not isinstance(jacobians, Iterable):
+    if not np.iterable(jacobians):
         raise ValueError("jacobians must be a sequence of matrices")
     steps, samples = 0, {}
     with np.errstate(under="ignore"):
@@ -206,6 +208,6 @@ def _preactivations(forward: RNNPass) -> Array:
 
 
 def _require_shape(array: Array, name: str, shape: tuple[int, ...]) -> Array:
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, but has shape {array.shape}")
+    if np.shape(array) != shape:
+        raise ValueError(f"{name} must have shape {shape}, but has shape {np.shape(array)}")
     return array

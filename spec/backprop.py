@@ -38,7 +38,7 @@ def chain_rule() -> Steps:
         inner = {gi: _quadratic(name, [theta]) for gi, name in zip(g, "pqr", strict=False)}
         if size == 1:
             yield Let("For a scalar g, take", "(C, g0)", (cost, inner[g[0]]))
-        by_rule = sum(cost.diff(gi).xreplace(inner) * inner[gi].diff(theta) for gi in g)
+        by_rule: Any = sum(cost.diff(gi).xreplace(inner) * inner[gi].diff(theta) for gi in g)
         yield Derived(
             f"With {size} component(s), multiply out C(g(θ)) and read off the coefficient of θ."
             " It is the sum that the rule gives.",

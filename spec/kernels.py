@@ -55,7 +55,7 @@ def _convex(features: Any) -> Every:
     "A sum of losses that are convex in an affine score x'w + b, plus a convex regularizer, is"
     " convex in (w, b), so a local minimum is global. Squared, logistic and hinge losses qualify.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("A minimum need not exist.",),
+    hypotheses=("Derived for up to 3 features. A minimum need not exist.",),
     pitfalls=("P32",),
 )
 def convex_shallow() -> Steps:
@@ -110,7 +110,7 @@ def optimum_guaranteed() -> Steps:
     "With fixed features φ, the model b + w'φ(x) can be nonlinear in x, but it is linear in (w, b),"
     " so a loss that is convex in its output is convex in its parameters.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("The curvature is computed for twice differentiable losses.",),
+    hypotheses=("The losses are twice differentiable. Derived for the sizes in the steps.",),
 )
 def fixed_features() -> Steps:
     x, b, w0, w1 = sp.symbols("x b w0 w1", real=True)

@@ -58,7 +58,9 @@ def _agree(reason: str, name: str, found: Any, stated: Any) -> Derived:
     "The Jacobian of f_T∘...∘f_1 is J_T...J_1, where J_t is the Jacobian of f_t at the output of"
     " the maps before it.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("The maps are differentiable. Derived for up to 3 maps and 3 dimensions.",),
+    hypotheses=(
+        "The maps are differentiable. Derived for the three chains of sizes in the steps.",
+    ),
     pitfalls=("P11",),
 )
 def jacobian_product() -> Steps:
@@ -273,7 +275,7 @@ def state_jacobian() -> Steps:
     Status.PROVED_AT_SIZE,
     hypotheses=(
         "F, g and L are differentiable, and θ enters only through F. Derived for one component of"
-        " θ, up to 2 units and up to 4 steps.",
+        " θ, with 1 unit over 4 steps and 2 units over 1 and 2 steps.",
     ),
 )
 def bptt() -> Steps:

@@ -19,7 +19,7 @@ from verify.suite.check import check
 from verify.suite.expect import expect, expect_close, expect_gradient
 from verify.suite.inputs import Floats, seeds
 
-_SHAPES = ((2, 3), (3,), (2, 1), (3, 3), ())
+SHAPES = ((2, 3), (3,), (2, 1), (3, 3), ())
 _FEW_ENTRIES = ((2,), (2, 1), ())
 _SYMPY = Objects(sp.Rational, lambda: sp.pi, {name: getattr(sp, name, abs) for name in FUNCTIONS})
 
@@ -44,7 +44,7 @@ def _input_gradient(graph: Graph) -> tuple[Floats, Floats]:
 @check("backprop.flow-graph", plan=plans, seed=seeds)
 def forward_pass_is_the_composition(plan: Plan, seed: int) -> None:
     """`flow_forward` puts parents first, and each node has the value that mpmath gives it."""
-    graph = build(plan, _SHAPES, seed)
+    graph = build(plan, SHAPES, seed)
     got = reference.flow_forward(*_arguments(graph))
     place = {name: index for index, name in enumerate(got)}
     for i, node in graph.numbered():
@@ -69,7 +69,7 @@ def gradient_is_the_symbolic_derivative(plan: Plan, seed: int) -> None:
 @check("backprop.reverse-recursion", plan=plans, seed=seeds, tries=15)
 def gradient_is_that_of_the_composition(plan: Plan, seed: int) -> None:
     """`backpropagate` agrees with autograd and differences, with broadcasting and shared nodes."""
-    graph = build(plan, _SHAPES, seed)
+    graph = build(plan, SHAPES, seed)
     got, allowed = _input_gradient(graph)
     expect_gradient(got, lambda m, x: graph.values(m, x)[-1], graph.flat_inputs, allowed)
 
@@ -85,9 +85,9 @@ def _local_jacobian(node: Node, parent: int, values: list[Floats]) -> Floats:
 @check("backprop.path-sum", plan=plans, seed=seeds)
 def gradient_is_the_sum_over_paths(plan: Plan, seed: int) -> None:
     """In every node, `backpropagate` gives the sum over paths of products of local Jacobians."""
-    graph = build(plan, _SHAPES, seed)
+    graph = build(plan, SHAPES, seed)
     values = graph.values(FLOATS, graph.flat_inputs)
-    parents = [[] for _ in graph.inputs] + [sorted(set(node.parents)) for node in graph.nodes]
+    parents = [()] * len(graph.inputs) + [tuple(set(node.parents)) for node in graph.nodes]
     local = {(j, i): _local_jacobian(n, j, values) for i, n in graph.numbered() for j in parents[i]}
     output = len(values) - 1
     got = reference.backpropagate(*_arguments(graph), output).gradients
@@ -116,7 +116,7 @@ def diamonds_take_one_visit_an_edge(depth: int) -> None:
 @check("backprop.cost", plan=plans, seed=seeds, tries=10)
 def any_graph_takes_one_visit_an_edge(plan: Plan, seed: int) -> None:
     """On any graph, `backpropagate` visits just the edges that lead to the output, once each."""
-    graph = build(plan, _SHAPES, seed)
+    graph = build(plan, SHAPES, seed)
     nodes, inputs = _arguments(graph)
     parents = [()] * len(inputs) + [node.parents for node in graph.nodes]
     edges = sum(len(parents[i]) for i in nodes if any(spec.paths(parents, i, max(nodes))))

@@ -1,5 +1,6 @@
 """Perceptrons against their formulas, and networks built to show what layers can represent."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _UNITS = {
     },
     **{name: getattr(activations, name) for name in ("absolute", "silu", "gelu", "gelu_tanh")},
 }
-_LOSSES = {
+_LOSSES: dict[str, Callable[..., Any]] = {
     "mean_squared_error": norms.mean_squared_error,
     "mean_absolute_error": lambda m, a, b: m.mean(m.abs(a - b)),
     "binary_cross_entropy": probabilities.binary_cross_entropy,

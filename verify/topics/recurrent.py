@@ -44,7 +44,8 @@ def _jacobian(unit: str, network: list[Floats]) -> Floats:
     """The Jacobian of the last state in the initial one, by differences in mpmath."""
 
     def last(m: Any, initial: Any) -> Any:
-        return _states(m, unit, *map(m.array, network[:-1]), initial)[-1]
+        W, V, b, inputs = map(m.array, network[:-1])
+        return _states(m, unit, W, V, b, inputs, initial)[-1]
 
     rows = [difference_gradient(lambda m, s, i=i: last(m, s)[i], network[-1]) for i in range(2)]
     return np.array(rows)
@@ -151,7 +152,7 @@ def rectifiers_keep_the_active_rows(seed: int) -> None:
     W, x = rng.normal(0, deviation, (size, size)), rng.standard_normal((1, size))
     forward = reference.rnn_forward(W, np.eye(size), np.zeros(size), x, unit="relu")
     total = np.sum((reference.rnn_step_jacobians(forward) / deviation) ** 2)
-    _expect_chi_square(total, size * np.count_nonzero(x > 0), "the variance of the active rows")
+    _expect_chi_square(total, size * int(np.sum(x > 0)), "the variance of the active rows")
 
 
 @check("recurrent.state-jacobian", seed=seeds, unit=_units, steps=st.integers(2, 4), tries=12)
@@ -209,9 +210,9 @@ def bptt_is_the_sum_over_steps(seed: int, steps: int) -> None:
 def contraction_forgets(seed: int, unit: str, r: float) -> None:
     """With norm(W) = r, two runs approach each other as r^k, and the gradient at lag k is ≤ r^k."""
     rng, steps = np.random.default_rng(seed), 30
-    _, *others, initial = _small_network(rng, steps)
+    _, V, b, x, initial = _small_network(rng, steps)
     W, last = r * orthonormal(rng, 2, 2), orthonormal(rng, 2, 1)[:, 0]
-    one, other = (reference.rnn_forward(W, *others, s, unit=unit) for s in (initial, -initial))
+    one, other = (reference.rnn_forward(W, V, b, x, s, unit=unit) for s in (initial, -initial))
     lags = np.arange(steps)
     decay = (r * (1 + 64 * U)) ** lags * (1 + 64 * U)  # the rounding of W and of a backward step
     gaps = np.linalg.norm(one.states - other.states, axis=1)
