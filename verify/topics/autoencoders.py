@@ -13,7 +13,7 @@ from spec.autoencoder_objectives import reconstruction_loss
 from verify.oracle.precise import precisely
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close, expect_gradient
-from verify.suite.inputs import Floats, seeds
+from verify.suite.inputs import Floats, orthonormal, seeds
 from verify.topics.principal_components import BACKWARD, principal_axes, with_deviations
 
 NOT_CLOSED_FORM = {"autoencoder_init": "random", "train_autoencoder": "iterative"}
@@ -133,12 +133,17 @@ def closed_form_is_the_principal_projection(seed: int, k: int) -> None:
 @check("autoencoder.linear-pca", tries=2, seed=seeds, k=st.integers(1, 2))
 def descent_finds_the_principal_subspace(seed: int, k: int) -> None:
     """From a random start, `train_autoencoder` reaches the projection on the principal subspace."""
-    X, start = _data(seed), reference.autoencoder_init([3, k], np.random.default_rng(seed + 1))
+    X, W = _data(seed), orthonormal(np.random.default_rng(seed + 1), 3, k) / 2
+    # Descent nearly conserves the difference of the layers' Gram matrices. A start where it is zero
+    # ends with a nearly orthonormal code, so the rate does not depend on the draw. A start within δ
+    # of a saddle adds only of the order of log(1/δ) steps.
+    encoder, decoder = reference.Layer(W, np.zeros(k)), reference.Layer(W.T, np.zeros(3))
+    start = reference.Autoencoder((encoder,), (decoder,))
     objective = partial(reference.autoencoder_objective, X=X)
     fit = reference.train_autoencoder(start, objective, 0.1, momentum=0.7, tolerance=1e-7)
     expect(fit.run.converged, "the gradient falls below 1e-7")
-    # Off the valley of equivalent models, the curvature is of the order of the eigenvalue gap, 0.3
-    # or more; 0.01 allows for a skewed code. That leaves 1e-7/0.01, for points of norm below 4.
+    # Off the valley of equivalent models, the least curvature is of the order of the least
+    # variance, 0.075, and above 0.01. That leaves 1e-7/0.01, for points of norm below 4.
     expect_close(_reconstruction(fit.model, X), _principal_projection(X, k), 4e-5, "mpmath")
 
 
