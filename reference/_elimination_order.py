@@ -115,17 +115,20 @@ def plan(
     def new_edges(graph: _Graph, name: str) -> float:
         return graph.fill(name) if graph.entries[name] <= limit else math.inf
 
-    for cost in (new_edges, lambda *_: 0):
+    def mention(graph: _Graph, name: str) -> float:
+        return 0  # all tie
+
+    for cost, stop in ((new_edges, limit), (mention, ceiling)):
         if best.largest > min(limit, SMALL_TABLE):
-            other = _greedy(_Graph(sizes, scopes), keep, cost, limit)
-            if other.largest <= limit and (best.largest > limit or other.total < best.total):
-                best = other
+            other = _greedy(_Graph(sizes, scopes), keep, cost, stop)
+            if other.largest <= stop:
+                best = min(best, other, key=lambda p: (max(p.largest, limit), p.total))
     if best.largest > limit:
         others = sorted(best.cliques[str(best.worst)])
-        size = f"{'at least ' * (best.largest > ceiling)}{entries_text(best.largest)}"
+        size = entries_text(best.largest)
         raise ValueError(
-            f"the query needs a table of {size} entries, over {listed([best.worst, *others])};"
-            f" max_table is {limit:,}"
+            f"the query needs a table of {size} entries{' or more' * (best.largest > ceiling)},"
+            f" over {listed([best.worst, *others])}; max_table is {limit:,}"
         )
     return best
 

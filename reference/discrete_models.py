@@ -112,6 +112,8 @@ class DiscreteModel:
     """
 
     def __init__(self, factors: Factors, states: States | None = None) -> None:
+        if not isinstance(factors, Iterable):
+            raise ValueError(f"factors must be a list of factors, not {type(factors)}")
         self.factors = tuple(map(self._factor, factors))
         if not self.factors:
             raise ValueError("factors must not be empty")

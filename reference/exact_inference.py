@@ -35,7 +35,8 @@ MAX_TABLE = 2**24
 """The default limit on the entries of one table: 128 MiB of float64."""
 
 KEPT_TABLES = 8
-"""Message passing keeps every table, and refuses if they hold this many times the limit."""
+"""Message passing keeps every table, and refuses if they hold this many times the limit
+(or the default limit, if that is larger)."""
 
 
 class _Bucket(NamedTuple):
@@ -66,10 +67,10 @@ def _eliminate(
     """Sum out every free variable but those to `keep`. With `record`, the buckets are kept."""
     sizes, limit = problem.free, count(max_table, "max_table")
     order = plan(sizes, [scope for scope, _ in problem.factors], keep, limit, problem.own)
-    if record and order.total > KEPT_TABLES * limit:
+    if record and order.total > (room := KEPT_TABLES * max(limit, MAX_TABLE)):
         raise ValueError(
-            f"message passing would keep tables of {order.total:,} entries in all, more than"
-            f" {KEPT_TABLES} times max_table ({limit:,}); `marginal` keeps none"
+            f"message passing would keep tables of {order.total:,} entries in all, and the limit"
+            f" is {room:,}; raise max_table, or use `marginal`, which keeps none"
         )
     rank = {name: position for position, name in enumerate((*order.cliques, *keep))}
     scopes = {v: (v, *sorted(rest, key=rank.__getitem__)) for v, rest in order.cliques.items()}

@@ -33,7 +33,10 @@ KMEANS_STEPS = 10
 
 
 class GaussianMixture(NamedTuple):
-    """p(x) = Σ_k weights[k] N(x; means[k], covariances[k]), of shapes (K), (K, d), (K, d, d)."""
+    """p(x) = Σ_k weights[k] N(x; means[k], covariances[k]), of shapes (K), (K, d), (K, d, d).
+
+    For scalar data, `means` and `covariances` may also be plain vectors of length K.
+    """
 
     weights: Array
     means: Array
@@ -81,11 +84,16 @@ def _rows(x: ArrayLike) -> Array:
 
 
 def _components(mixture: GaussianMixture, features: int) -> list[_Component]:
+    if not isinstance(mixture, tuple | list) or len(mixture) != 3:
+        raise ValueError(f"the mixture must be a GaussianMixture, not {type(mixture)}")
     slack = ROW_SUM_TOLERANCE + epsilon(float_dtype(mixture[0]))
     asymmetry = math.sqrt(epsilon(float_dtype(mixture[2])))
     weights, means, covariances = map(nonempty, mixture, GaussianMixture._fields)
     if weights.ndim != 1 or (weights < 0).any() or abs(weights.sum() - 1) > slack:
         raise ValueError("weights must be a vector of non-negative numbers that sum to 1")
+    if features == 1:
+        means = means[:, None] if means.ndim == 1 else means
+        covariances = covariances[:, None, None] if covariances.ndim == 1 else covariances
     for name, array, axes in (("means", means, 1), ("covariances", covariances, 2)):
         if array.shape != (shape := (len(weights), *[features] * axes)):
             raise ValueError(f"{name} must have shape {shape} to fit x, but has {array.shape}")
@@ -134,7 +142,7 @@ def gaussian_mixture_log_density(mixture: GaussianMixture, x: ArrayLike) -> Arra
 def gaussian_mixture_posterior(mixture: GaussianMixture, x: ArrayLike) -> Array:
     """p(k | x) = π_k N(x; μ_k, Σ_k) / p(x), with a row for each example and a column for each k.
 
-    >>> mixture = GaussianMixture([0.5, 0.5], [[-1], [1]], [[[1]], [[1]]])
+    >>> mixture = GaussianMixture([0.5, 0.5], [-1, 1], [1, 1])
     >>> gaussian_mixture_posterior(mixture, [0, 1001])
     array([[0.5, 0.5],
            [0. , 1. ]])

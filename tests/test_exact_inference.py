@@ -129,6 +129,17 @@ def test_a_table_past_the_limit_is_refused_with_its_size(query):
         query(reference.relay_race(), {"t2": 70}, max_table=9999)
 
 
+def test_a_refusal_gives_the_size_that_would_do():
+    with pytest.raises(ValueError, match="2,147,483,648 entries"):
+        reference.log_partition(grid(30, 30, MOVE))
+
+
+def test_message_passing_also_limits_the_sum_of_its_tables():
+    with pytest.raises(ValueError, match="in all, and the limit is 134,217,728"):
+        all_marginals(grid(20, 20, MOVE))
+    assert all_marginals(hidden_markov([0] * 100)[0], max_table=4)["h0"].tolist() == START
+
+
 def test_a_joint_past_the_limit_is_refused_with_its_size():
     model, _ = hidden_markov([0] * 500)
     with pytest.raises(ValueError, match=r"about 10\^301 entries"):

@@ -22,9 +22,11 @@ EXEMPT = {name for module in MODULES for name in getattr(module, "NOT_CLOSED_FOR
 
 def skewed(value):
     """The value with every float in it off by one part in 1e9; the same object if it has none."""
-    if isinstance(value, float) or getattr(value, "dtype", None) == np.float64:
+    if isinstance(value, reference.DiscreteModel):
+        parts = dict(vars(value))
+    elif isinstance(value, float) or getattr(value, "dtype", None) == np.float64:
         return value * (1 + 1e-9)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, Mapping):
         parts = dict(value)
