@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import reference
-from spec.joint_tables import Table, joint
+from spec.joint_tables import Table, conditionals, joint
 from verify.suite.expect import U, expect_close
 from verify.suite.inputs import Floats
 
@@ -72,6 +72,17 @@ class SmallModel:
     def expect_probabilities(self, got: Any, true: Floats) -> None:
         """A probability is a ratio of two sums of weights, so its relative error is twice that."""
         expect_close(got, true, 2 * self.log_error * abs(true) + TINY * (true != 0), "rational")
+
+
+TANGLED = SmallModel(
+    conditionals(
+        {"a": 2, "b": 3, "c": 3, "d": 2, "e": 3},
+        {"d": ("c", "b"), "a": (), "e": ("a", "d"), "c": ("a", "b"), "b": ("a",)},
+    ),
+    directed=True,
+    evidence={"e": 1},
+)
+"""Loops, unlike sizes and tables out of order, all at once: a few random tries can miss these."""
 
 
 def _entries(draw: st.DrawFn, weights: Sequence[Any], count: int) -> list[Any]:

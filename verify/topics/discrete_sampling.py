@@ -14,7 +14,7 @@ from verify.oracle.goodness_of_fit import chernoff_p_value, pearson_p_value
 from verify.suite.check import check
 from verify.suite.expect import expect, expect_close
 from verify.suite.inputs import seeds
-from verify.suite.small_models import TINY, WITH_ZEROS, SmallModel, as_array, small_models
+from verify.suite.small_models import TANGLED, TINY, WITH_ZEROS, SmallModel, as_array, small_models
 
 NOT_CLOSED_FORM = ("ancestral_sample", "gibbs_sample")
 
@@ -61,7 +61,13 @@ def ancestral_passes_where_a_biased_sampler_fails(seed: int) -> None:
     )
 
 
-@check("sampling.ancestral", model=small_models(directed=True, observed=0), seed=seeds, tries=12)
+@check(
+    "sampling.ancestral",
+    model=small_models(directed=True, observed=0),
+    seed=seeds,
+    examples=[{"model": TANGLED, "seed": 0}],
+    tries=12,
+)
 def ancestral_draws_follow_the_joint(model: SmallModel, seed: int) -> None:
     """In any small network, no state is drawn more or less often than Chernoff's bound allows."""
     drawn = reference.ancestral_sample(model.built, 10_000, np.random.default_rng(seed))

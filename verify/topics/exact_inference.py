@@ -17,7 +17,14 @@ from verify.oracle.symbolic import evaluate
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
 from verify.suite.inputs import Floats, arrays, reals
-from verify.suite.small_models import TINY, WITH_ZEROS, SmallModel, precise_log, small_models
+from verify.suite.small_models import (
+    TANGLED,
+    TINY,
+    WITH_ZEROS,
+    SmallModel,
+    precise_log,
+    small_models,
+)
 
 
 def _refuses(call: Callable[..., Any], *args: Any) -> bool:
@@ -113,7 +120,7 @@ def messages_are_exact_on_trees(model: SmallModel) -> None:
     _expect_marginals(model, max(len(factor.entries) for factor in model.factors))
 
 
-@check("graphical.tree-inference", model=small_models(), tries=40)
+@check("graphical.tree-inference", model=small_models(), examples=[{"model": TANGLED}], tries=40)
 def messages_are_exact_on_the_bucket_tree(model: SmallModel) -> None:
     """On any graph, `all_marginals`, `marginal` and `as_bayesian_network` give the posterior."""
     _expect_marginals(model, len(model.measure.entries))

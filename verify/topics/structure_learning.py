@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import reference
 from spec import structure_learning as spec
-from spec.joint_tables import Parents, Table, dags
+from spec.joint_tables import Parents, Table, bits, dags
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
 from verify.suite.small_models import as_array, precise_log
@@ -16,6 +16,8 @@ from verify.suite.small_models import as_array, precise_log
 _SIZES = {"a": 2, "b": 3, "c": 2}
 _STATES = {name: range(size) for name, size in _SIZES.items()}
 _GRAPHS = dags("abc")
+_NEEDS_REVERSAL = Table(_SIZES, [2, 40, 40, 2, 2, 2, 2, 5, 5, 5, 20, 5])
+_NEEDS_REMOVAL = Table(bits("abcd"), [20, 40, 1, 5, 40, 0, 40, 1, 1, 2, 2, 40, 40, 5, 2, 1])
 _counts = (
     st.lists(st.sampled_from([0, 1, 2, 5, 20]), min_size=12, max_size=12)
     .filter(any)
@@ -58,17 +60,23 @@ def score_and_tables_are_the_defined_ones(
         expect_close(network.conditionals[child].table, true, 6 * U * true, "rational")
 
 
-@check("graphical.structure-learning", counts=_counts, examples=[{"counts": spec.COUNTS}], tries=10)
+@check(
+    "graphical.structure-learning",
+    counts=_counts,
+    examples=[{"counts": counts} for counts in (spec.COUNTS, _NEEDS_REVERSAL, _NEEDS_REMOVAL)],
+    tries=10,
+)
 def search_climbs_to_a_local_maximum(counts: Table) -> None:
     """`greedy_structure_search` raises the exact score until no one change of an edge would."""
     states = {name: range(size) for name, size in counts.sizes.items()}
     found = reference.greedy_structure_search(_data(counts), states=states)
-    expect_close(found.scores[0], *_bic(counts, dict.fromkeys("abc", ())), "rational")
+    expect_close(found.scores[0], *_bic(counts, dict.fromkeys(states, ())), "rational")
     best, allowed = _bic(counts, found.parents)
     expect_close(found.scores[-1], best, allowed, "rational")
     expect(list(found.scores) == sorted(set(found.scores)), "a rising score")
-    expect(spec.arrows(found.parents) in map(spec.arrows, _GRAPHS), "an acyclic graph")
-    for graph in _GRAPHS:
+    graphs = dags(list(states))
+    expect(spec.arrows(found.parents) in map(spec.arrows, graphs), "an acyclic graph")
+    for graph in graphs:
         changed = spec.arrows(graph) ^ spec.arrows(found.parents)
         if len(set(map(frozenset, changed))) == 1:
             # The search ignores gains within its stated noise, 32 u (rows + |score|).
