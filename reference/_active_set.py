@@ -79,7 +79,7 @@ class ActiveSet:
             starts.add(start)
             self._basis = _Basis(self._A, self._ridge)
             for column in np.flatnonzero(self._signs):
-                self._basis.add(column)
+                self._basis.add(int(column))
             residual = self._descend()
         return self._refined(), residual
 

@@ -1,5 +1,7 @@
 """Argument handling for probabilities, labels and counts."""
 
+from numbers import Real
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -40,6 +42,10 @@ def class_labels(value: ArrayLike, name: str) -> Array:
     array = np.asarray(value)
     if array.ndim != 1 or array.size == 0:
         raise ValueError(f"{name} must be a vector with entries, but has shape {array.shape}")
+    if array.dtype == object and not any(
+        all(isinstance(label, kind) for label in array) for kind in (str, Real | np.bool_)
+    ):
+        raise ValueError(f"{name} must hold only strings, or only numbers")
     if (array != array).any():
         raise ValueError(f"{name} must not hold NaN")
     return array

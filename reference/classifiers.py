@@ -84,13 +84,14 @@ def categorical_naive_bayes(
     labels: ArrayLike,
     smoothing: float = 1.0,
     *,
-    categories: Sequence[int] | None = None,
+    categories: int | Sequence[int] | None = None,
 ) -> CategoricalNaiveBayes:
     """Fit p(y | x) ∝ p(y) Π p(x_i | y), for features that take the values 0, 1, 2, ...
 
     p(y) is the frequency of the class. p(x_i | y) is the frequency within it, after `smoothing` is
-    added to every count. `categories[i]` is how many values feature i can take, at most 2^20; by
-    default, one more than the largest in X. Products are summed as logs, so none underflows.
+    added to every count. `categories` is how many values a feature can take, at most 2^20: one
+    number for all, or one for each. By default it is one more than the feature's largest in X.
+    Products are summed as logs, so none underflows.
 
     >>> model = categorical_naive_bayes([[0], [0], [1], [1]], ["a", "a", "a", "b"], smoothing=0)
     >>> model.probabilities([[0], [1]])
@@ -102,7 +103,8 @@ def categorical_naive_bayes(
     if categories is None:
         sizes = _codes(X, [_MOST_CATEGORIES] * X.shape[1]).max(axis=0) + 1
     else:
-        sizes = np.array([count(size, "each entry of categories") for size in categories])
+        listed = categories if np.iterable(categories) else [categories] * X.shape[1]
+        sizes = np.array([count(size, "each entry of categories") for size in listed])
     if len(sizes) != X.shape[1] or sizes.max() > _MOST_CATEGORIES:
         raise ValueError(f"categories must have {X.shape[1]} entries, each at most 2^20")
     tables = []

@@ -17,7 +17,7 @@ from reference._arrays import (
     square_matrix,
 )
 from reference._probabilities import distribution, nonnegative_array
-from reference._summation import exact_mean
+from reference._summation import exact_mean, exponents, times_power_of_two
 
 __all__ = [
     "CrossValidation",
@@ -61,12 +61,15 @@ def empirical_risk(
     1.75
     """
     values, penalty = nonempty(losses, "losses", ndim=1), number(penalty, "penalty")
+    headroom = 0
     if importance is not None:
         weights = nonnegative_array(importance, "importance", ndim=1)
         if len(weights) != len(values):
             raise ValueError(f"importance has {len(weights)} entries, but losses has {len(values)}")
-        values = nonempty(values * weights, "importance times losses")
-    return rounded(exact_mean(values) + penalty, float_dtype(losses))
+        headroom = max(int(exponents(values) + exponents(weights)) - 1023, 0)
+        values = values * times_power_of_two(weights, -headroom)
+    mean = float(times_power_of_two(exact_mean(values), headroom))
+    return rounded(mean + penalty, float_dtype(losses))
 
 
 def k_fold_splits(

@@ -16,6 +16,7 @@ from reference._arrays import (
 )
 from reference._examples import rows
 from reference._summation import centered, exponents, times_power_of_two
+from reference._wide import narrowed, widened
 from reference.regression import ridge
 
 __all__ = [
@@ -34,8 +35,10 @@ class LinearModel:
 
     def predict(self, X: ArrayLike) -> Array:
         """X weights + intercept, for X with one example a row."""
-        predictions = rows(X, "X", len(self.weights)) @ self.weights + self.intercept
-        return rounded(predictions, float_dtype(X, self.weights))
+        examples = widened(rows(X, "X", len(self.weights)))
+        w, b = real_array(self.weights, "weights"), real_array(self.intercept, "intercept")
+        predictions = examples @ widened(w[:, None]) + widened(b)
+        return narrowed(predictions[:, 0], float_dtype(X, self.weights))
 
 
 def linear_regression(
@@ -55,8 +58,11 @@ def linear_regression(
     penalty = nonnegative(penalty, "penalty")
     if not intercept:
         return LinearModel(rounded(ridge(X, y, penalty), dtype), rounded(0.0, dtype))
-    w, b = _with_free_intercept(X, y, penalty)
-    return LinearModel(rounded(w, dtype), rounded(b, dtype))
+    # A column this close to constant would pass for the intercept's. Its shift is exact.
+    flat = X.max(axis=0) / 2 - X.min(axis=0) / 2 < 2.0**-26 * abs(X[0])
+    offsets = np.where(flat, X[0], 0)
+    w, b = _with_free_intercept(X - offsets, y, penalty)
+    return LinearModel(rounded(w, dtype), rounded(b - offsets[flat] @ w[flat], dtype))
 
 
 def soft_threshold(z: ArrayLike, threshold: float) -> Array:
@@ -103,7 +109,7 @@ def elastic_net(
         means, units = np.zeros(data.shape[1]), exponents(data)
         data = times_power_of_two(data, -units)
     if len(data) > data.shape[1]:
-        data = np.linalg.qr(data, mode="r")  # the same inner products, from fewer rows
+        data = np.asarray(np.linalg.qr(data, mode="r"))  # the same inner products, fewer rows
     sizes = units[:-1] + np.frexp(np.linalg.norm(data[:, :-1], axis=0))[1]
     if l2:
         sizes = np.maximum(sizes, np.frexp(np.sqrt(l2))[1])

@@ -14,15 +14,17 @@ from reference._arrays import (
     real_array,
     rounded,
 )
-from reference._examples import rows
 from reference._probabilities import binary
 from reference._summation import exponents, times_power_of_two
+from reference._wide import narrowed, plain, row_sum, widened
 from reference.activations import sigmoid, softplus
+from reference.linear_models import LinearModel
 
 __all__ = ["LogisticModel", "SeparableDataError", "logistic_gradient", "logistic_regression"]
 
 _EPS = 2.0**-52
 _RANK_CUTOFF = 2.0**-46  # a singular value this far below the largest may be rounding alone
+_USUAL_STEPS = 100
 _MOST_STEPS = 1000  # a step adds about 1 to a growing margin, and e^-margin underflows at 745
 
 
@@ -37,8 +39,7 @@ class LogisticModel:
 
     def scores(self, X: ArrayLike) -> Array:
         """The log-odds of class 1, X weights + intercept."""
-        scores = rows(X, "X", len(self.weights)) @ self.weights + self.intercept
-        return rounded(scores, float_dtype(X, self.weights))
+        return LinearModel(self.weights, self.intercept).predict(X)
 
     def probabilities(self, X: ArrayLike) -> Array:
         """The probability of class 1, for each row of X."""
@@ -62,7 +63,9 @@ def logistic_gradient(X: ArrayLike, y: ArrayLike, w: ArrayLike) -> Array:
     signs, w = 2 * binary(y, "y") - 1, real_array(w, "w", ndim=1)
     if len(w) != X.shape[1]:
         raise ValueError(f"w has {len(w)} entries, but X has {X.shape[1]} columns")
-    return rounded(-signs * sigmoid(-signs * (X @ w)) @ X, dtype)
+    scores = plain(widened(X) @ widened(w[:, None]))[:, 0]
+    slopes = -signs * sigmoid(-signs * scores)
+    return narrowed(row_sum(widened(X.T) * widened(slopes))[:, 0], dtype)
 
 
 def logistic_regression(
@@ -95,21 +98,30 @@ def logistic_regression(
     roots = times_power_of_two(np.sqrt(penalty), -units)
     span = None
     if penalty and X.shape[1] > len(X):  # the weights lie in the span of the rows
-        span, triangle = np.linalg.qr(times_power_of_two(design, units - units.max()).T)
-        design, roots = triangle.T, np.full(len(X), roots.min())
+        design, span = _in_row_span(times_power_of_two(design, units - units.max()))
+        roots = np.full(len(X), roots.min())
     signed = np.column_stack([design, np.full(len(X), float(intercept))]) * signs[:, None]
     if not penalty and _separable(signed):
         raise SeparableDataError(
             "the classes in y are linearly separable in X, perhaps with examples on the boundary,"
             " so the best weights are infinite. Pass a positive penalty"
         )
-    parameters = _newton(signed, np.append(roots, 0))
+    parameters, used = np.zeros(signed.shape[1]), signed.any(axis=0)
+    if used.any():
+        parameters[used] = _newton(signed[:, used], np.append(roots, 0)[used])
     if span is None:
         w = times_power_of_two(parameters[:-1], -units)
     else:
         w = times_power_of_two(span @ parameters[:-1], -units.max())
     offset = parameters[-1] - times_power_of_two(center, units) @ w if intercept else 0.0
     return LogisticModel(rounded(w, dtype), rounded(offset, dtype))
+
+
+def _in_row_span(X: Array) -> tuple[Array, Array]:
+    """(L, Q) with X = LQ' and Q'Q = I. Large columns go first, so small ones keep their digits."""
+    order = np.argsort(-abs(X).max(axis=0))
+    Q, R = np.linalg.qr(X.T[order])
+    return R.T, Q[np.argsort(order)]
 
 
 def _separable(Z: Array) -> bool:
@@ -145,6 +157,11 @@ def _separable(Z: Array) -> bool:
 
 def _whitening(A: Array) -> Array:
     """M such that AM is an orthonormal basis of A's numerical range. MM' then inverts A'A."""
+    gram = A.T @ A
+    eigenvalues = np.linalg.eigvalsh(gram)
+    if eigenvalues[0] > 2.0**-20 * eigenvalues[-1]:
+        return np.linalg.inv(np.linalg.cholesky(gram).T)
+    # Forming A'A squared a large condition number, so factor A itself.
     _, singular, directions = np.linalg.svd(np.linalg.qr(A, mode="r"), full_matrices=False)
     kept = singular > _RANK_CUTOFF * singular[0]
     return np.asarray(directions[kept].T / singular[kept])
@@ -158,21 +175,24 @@ def _newton(Z: Array, roots: Array) -> Array:
 
     theta, sizes = np.zeros(Z.shape[1]), abs(Z)
     rounding = (8 + np.sqrt(len(Z))) * _EPS
-    for _ in range(_MOST_STEPS):
+    for steps in range(_MOST_STEPS):
         margins, margin_errors = Z @ theta, rounding * (sizes @ abs(theta))
         misses = sigmoid(-margins)
         if misses.max() < 2.0**-900:
             break
         curvatures, decay = misses * sigmoid(margins), 2 * roots * (roots * theta)
         gradient = decay - misses @ Z
-        # The Hessian is A'A. Factoring A spares its condition number from being squared.
+        # The Hessian is A'A.
         A = np.vstack([np.sqrt(curvatures)[:, None] * Z, np.diag(np.sqrt(2) * roots)])
         units = exponents(A)
         M = times_power_of_two(_whitening(times_power_of_two(A, -units)), -units[:, None])
         step = -M @ (gradient @ M)
         moves = abs(Z @ step)
         noise = (rounding * misses + curvatures * margin_errors) @ sizes + rounding * abs(decay)
-        if (abs(gradient) <= noise).all() or (moves <= rounding + margin_errors).all():
+        idle = rounding + margin_errors
+        if steps >= _USUAL_STEPS:  # noise in one weight's gradient may keep moving the others
+            idle = idle + abs(Z @ M @ M.T) @ noise
+        if (abs(gradient) <= noise).all() or (moves <= idle).all():
             return np.asarray(theta + step if moves.max() <= 1 else theta)
         # A step that moves no margin by more than 1 changes each curvature by less than a factor
         # e, so it lowers the loss even where rounding would hide that.

@@ -1,46 +1,53 @@
 """Polynomial regression in one variable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
-from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, float_dtype, nonempty, real_array, rounded
 from reference._dyadic import Dyadic
 from reference._refinement import Estimate, PositiveSystem, converged
-from reference._summation import exponents, times_power_of_two
-from reference.regression import least_squares
+from reference._summation import exponents
 
 __all__ = ["PolynomialModel", "polynomial_regression"]
 
 _HIGHEST_DEGREE = 40
+_MOST_BITS = 20480
+_WIDEST_POWERS = 2**14  # bits spanned by the integers that hold x^degree
 
 
 @dataclass(frozen=True)
 class PolynomialModel:
     coefficients: Array
     """Entry k multiplies x^k."""
-    domain: tuple[float, float]
-    """The least and the greatest x of the fit."""
-    chebyshev_coefficients: Array
-    """The same polynomial in the Chebyshev basis of `domain`, where its terms do not cancel."""
+    _unrounded: Dyadic = field(repr=False)
 
     def predict(self, x: ArrayLike) -> Array:
-        t = _on_unit_interval(real_array(x, "x"), self.domain)
-        predictions = chebyshev.chebval(t, self.chebyshev_coefficients)
-        return rounded(predictions, float_dtype(x, self.coefficients))
+        """p(x) for each entry, by Horner's rule in integers, so that no cancellation shows."""
+        points = real_array(x, "x")
+        values = np.zeros(points.size)
+        if points.size:
+            inputs, total = Dyadic.of(points.ravel()), Dyadic.of(values)
+            for k in reversed(range(len(self.coefficients))):
+                total = Dyadic(total.integers * inputs.integers, total.exponent + inputs.exponent)
+                total += self._unrounded[k : k + 1]
+            values = total.floats() + 0.0  # no negative zeros
+        return rounded(values.reshape(points.shape), float_dtype(x, self.coefficients))
 
 
 def polynomial_regression(x: ArrayLike, y: ArrayLike, degree: int) -> PolynomialModel:
     """The polynomial of at most this degree with the least squared error Σ (p(x_i) - y_i)².
 
     The powers of x are never rounded, so each coefficient is that of the exact solution, rounded.
-    Far from x = 0 even those cancel badly, so `predict` uses Chebyshev polynomials instead.
-    x needs more distinct values than the degree, which is at most 40.
+    Far from x = 0 even those cancel badly, so `predict` keeps more of their digits: over the range
+    of the data it is within 2^-64 max|y| of the exact fit, before it rounds.
+    x needs more distinct values than the degree, which is at most 40, and less if the nonzero
+    magnitudes in x differ by a factor above 1e107.
 
     >>> model = polynomial_regression([0, 1, 2, 3], [1, 2, 5, 10], degree=2)
-    >>> model.coefficients, round(float(model.predict(4)), 12)
+    >>> model.coefficients, float(model.predict(4))
     (array([1., 0., 1.]), 17.0)
     """
     dtype = float_dtype(x, y)
@@ -51,21 +58,28 @@ def polynomial_regression(x: ArrayLike, y: ArrayLike, degree: int) -> Polynomial
         raise ValueError(f"degree must be at most {_HIGHEST_DEGREE}, but is {degree}")
     if degree >= (distinct := len(np.unique(x))):
         raise ValueError(f"degree must be below the {distinct} distinct values of x, not {degree}")
-    domain = float(x.min()), float(x.max())
-    series = least_squares(chebyshev.chebvander(_on_unit_interval(x, domain), degree), y)
-    return PolynomialModel(rounded(_exact_coefficients(x, y, int(degree)), dtype), domain, series)
+    span = int(np.ptp(np.frexp(x[x != 0])[1])) + 53 if x.any() else 0
+    if span * int(degree) > _WIDEST_POWERS:
+        raise ValueError(
+            f"the magnitudes in x span {span} bits, so degree must be at most"
+            f" {_WIDEST_POWERS // span}. Round its tiniest entries to 0"
+        )
+    system, right = _normal_equations(x, y, int(degree))
+    solve = cache(partial(system.solve, right))
+
+    def estimate(bits: int) -> Estimate:
+        coefficients, error = solve(bits)
+        return coefficients, error - system.scales
+
+    # Since |x|^k < 2^scales[k] over the data, `error` bounds that of each term of a prediction.
+    unrounded, error = solve(bits := 80)
+    while error > exponents(y) - 72 and bits < _MOST_BITS:
+        unrounded, error = solve(bits := 4 * bits)
+    return PolynomialModel(rounded(converged(estimate), dtype), unrounded)
 
 
-def _on_unit_interval(x: Array, domain: tuple[float, float]) -> Array:
-    """x in the coordinate that takes the domain to [-1, 1], with no intermediate overflow."""
-    unit = exponents(np.array(domain))
-    low, high = times_power_of_two(np.array(domain), -unit)
-    x = times_power_of_two(x, -unit)
-    return np.asarray(((x - low) + (x - high)) / (high - low or 1.0))
-
-
-def _exact_coefficients(x: Array, y: Array, degree: int) -> Array:
-    """Solve the normal equations, whose entries Σ x^(j+k) and Σ y x^j are summed as integers."""
+def _normal_equations(x: Array, y: Array, degree: int) -> tuple[PositiveSystem, Dyadic]:
+    """The matrix of Σ x^(j+k) and the vector of Σ y x^j, summed as integers."""
     inputs, targets = Dyadic.of(x), Dyadic.of(y)
     sums, moments = np.zeros(2 * degree + 1, object), np.zeros(degree + 1, object)
     powers = np.ones(len(x), object)
@@ -77,10 +91,4 @@ def _exact_coefficients(x: Array, y: Array, degree: int) -> Array:
     orders = np.arange(degree + 1)
     pairs = np.add.outer(orders, orders)
     system = PositiveSystem(Dyadic(sums[pairs], 0).scaled(pairs * inputs.exponent))
-    right = Dyadic(moments, targets.exponent).scaled(orders * inputs.exponent)
-
-    def estimate(bits: int) -> Estimate:
-        coefficients, error = system.solve(right, bits)
-        return coefficients, error - system.scales
-
-    return converged(estimate)
+    return system, Dyadic(moments, targets.exponent).scaled(orders * inputs.exponent)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import product
 from math import prod
+from operator import itemgetter
 
 from spec.claim import Claim, Status, Steps, claim
 from spec.sampling import Law, law_of
@@ -22,7 +23,7 @@ def naive_posterior(joint: Law, x: tuple[int, ...]) -> Law:
     def score(label: int, prior: Fraction) -> Fraction:
         within = {seen: p / prior for (seen, y), p in joint.items() if y == label}
         marginals = (
-            sum(p for seen, p in within.items() if seen[i] == value) for i, value in enumerate(x)
+            law_of(itemgetter(i), within).get(value, Fraction(0)) for i, value in enumerate(x)
         )
         return prod(marginals, start=prior)
 
@@ -63,7 +64,7 @@ def naive_bayes() -> Steps:
     doubled = next(_comparisons(law_of(lambda pair: ((pair[0][0],) * 2, pair[1]), joint)))
     yield Refute(
         Derived(
-            "The hypothesis is needed. Suppose the formula held with one feature given twice.",
+            "The formula holds without independence too, say with one feature given twice.",
             doubled.name,
             doubled.found,
             doubled.stated,

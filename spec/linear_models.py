@@ -69,7 +69,7 @@ def weight_decay() -> Steps:
 
 @claim(
     "regularization.prior",
-    "For up to 3 examples and weights, the most probable weights are those of least penalized"
+    "For X of size 1×1, 2×3 and 3×2, the most probable weights have the least penalized"
     " squared error. A Gaussian prior of standard deviation τ gives the penalty (σ²/τ²) Σ w_j²,"
     " and a Laplace prior of scale τ gives (2σ²/τ) Σ |w_j|.",
     Status.PROVED_AT_SIZE,
@@ -126,7 +126,7 @@ def l1_sparsity() -> Steps:
         [slope.subs(v, -size), slope.subs(v, size)],
         [-penalty, penalty],
     )
-    yield Equal("That of λw² vanishes at 0.", sp.Limit((penalty * v**2).diff(v), v, 0), 0)
+    yield Equal("That of λw² vanishes at 0.", sp.Limit((penalty * v**2).diff(v), v, 0, "+-"), 0)
     yield Let("Add a squared error.", "F(w)", criterion(v, z, penalty))
     yield Derived(
         "|z| ≤ λ means z = a - b and λ = a + b, with a, b ≥ 0. Then leaving 0 raises F.",
@@ -197,7 +197,8 @@ def subgradient_steps_miss_zero() -> Steps:
     hypotheses=("λ1 > 0 and λ2 > 0.",),
 )
 def l1_vs_l2() -> Steps:
-    v, size, excess = sp.Symbol("w", real=True), *sp.symbols("t s", positive=True)
+    v = sp.Symbol("w", real=True)
+    size, excess = sp.symbols("t s", positive=True)
     yield Equal(
         "For a weight of size t > 0, the difference has the sign of t - λ1/λ2.",
         l2 * size**2 - l1 * size,

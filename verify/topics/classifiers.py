@@ -54,6 +54,8 @@ def categorical_posterior_is_exact(more: list[tuple[int, int, int]]) -> None:
     # A score sums three logs, each under 3 in size, with 24 u of error in all. A probability
     # feels that twice, and the softmax rounds under 16 times more.
     expect_close(model.probabilities(inputs), true, 64 * U * true, "rational")
+    prior = np.bincount(table[:, 2]) / len(data)
+    expect(model.prior == prior, "the class frequencies, correctly rounded", "rational")
 
 
 @check("learning.naive-bayes", seed=seeds, tries=10)

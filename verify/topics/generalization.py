@@ -7,6 +7,7 @@ inequality says they exceed once in 1e9 runs.
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -21,7 +22,7 @@ from verify.suite.inputs import Floats, arrays, reals, seeds, vectors
 
 _DRAWS = 50_000
 _TARGETS, _CHANCES = to_floats(list(spec.TARGETS)), to_floats(list(spec.TARGETS.values()))
-_exact = np.frompyfunc(Fraction, 1, 1)
+_exact: Callable[[Floats], Any] = np.frompyfunc(Fraction, 1, 1)
 
 
 def _hoeffding(width: float, terms: int) -> float:

@@ -34,9 +34,8 @@ def fit_interpolates(inputs: list[int], targets: Floats, offset: float) -> None:
     true = to_floats(V.LUsolve(sp.Matrix(list(map(sp.Rational, y)))))[:, 0]
     model = reference.polynomial_regression(x, y, degree)
     expect_close(model.coefficients, true, 2 * U * abs(true), "symbolic")  # one rounding each
-    # A Chebyshev polynomial of degree 3 and its term in the sum take under 32 roundings.
-    allowed = 32 * U * abs(model.chebyshev_coefficients).sum()
-    expect_close(model.predict(x), y, allowed, "property")
+    # A prediction is within 2^-64 max|y| before its one rounding.
+    expect_close(model.predict(x), y, U * abs(y) + 2.0**-64 * abs(y).max(), "property")
 
 
 @check("learning.under-overfitting", seed=seeds, tries=6)
@@ -45,8 +44,8 @@ def training_error_never_rises(seed: int) -> None:
     y = np.random.default_rng(seed).standard_normal(len(_INPUTS))
     fits = (reference.polynomial_regression(_INPUTS, y, degree) for degree in range(6))
     errors = np.array([np.linalg.norm(fit.predict(_INPUTS) - y) for fit in fits])
-    # The basis has a condition number under 3, and a prediction takes under 64 roundings.
-    expect(np.diff(errors) <= 3 * 64 * U * np.linalg.norm(y), "no rise beyond rounding")
+    # Each of two errors takes under 16 roundings, in the predictions and their norm.
+    expect(np.diff(errors) <= 32 * U * np.linalg.norm(y), "no rise beyond rounding")
 
 
 @check("learning.under-overfitting")
