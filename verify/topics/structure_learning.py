@@ -16,7 +16,7 @@ from verify.suite.small_models import as_array, precise_log
 _SIZES = {"a": 2, "b": 3, "c": 2}
 _STATES = {name: range(size) for name, size in _SIZES.items()}
 _GRAPHS = dags("abc")
-_NEEDS_REVERSAL = Table(_SIZES, [2, 40, 40, 2, 2, 2, 2, 5, 5, 5, 20, 5])
+_NEEDS_REVERSAL = Table(bits("abcd"), [40, 1, 40, 20, 40, 1, 20, 40, 0, 2, 5, 0, 5, 5, 20, 40])
 _NEEDS_REMOVAL = Table(bits("abcd"), [20, 40, 1, 5, 40, 0, 40, 1, 1, 2, 2, 40, 40, 5, 2, 1])
 _counts = (
     st.lists(st.sampled_from([0, 1, 2, 5, 20]), min_size=12, max_size=12)
