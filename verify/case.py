@@ -1,6 +1,6 @@
 """One call of a subject, held as a batch of independent items: elements, rows or one problem."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -81,6 +81,17 @@ class Case:
         upstream = None if self.upstream is None else self.upstream[items]
         batch = () if self.operation.problems else (len(args[0]),)
         return replace(self, args=args, upstream=upstream, batch=batch)
+
+    def mapped(self, change: Callable[[Array, Domain], Array]) -> "Case":
+        """With each array of floats changed."""
+        pairs = zip(self.args, self.operation.domains, strict=True)
+        return replace(self, args=tuple(change(a, d) if d.is_float_array else a for a, d in pairs))
+
+    def flushed(self) -> tuple["Case", Array]:
+        """With subnormal entries made zero, and for each item whether it had any."""
+        tiny = self.dtype.smallest_normal
+        had_any = np.any([((s > 0) & (s < tiny)).any(axis=1) for s in self._magnitudes], axis=0)
+        return self.mapped(lambda a, _: np.where(np.abs(a) < tiny, 0.0, a)), had_any
 
     def inputs(self) -> tuple[Any, ...]:
         """The arguments in the shapes that a subject takes."""

@@ -1,7 +1,9 @@
 """The error for a wrong call or unreadable input."""
 
 import difflib
+import math
 from collections.abc import Iterable
+from numbers import Integral, Real
 
 
 class UsageError(ValueError):
@@ -19,3 +21,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     else:
         hint = "`dlverify list` shows them all."
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def whole_number(name: str, value: object, *, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def positive_number(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise UsageError(f"{name} must be a positive, finite number, not {value!r}.")

@@ -1,6 +1,8 @@
 """Arb balls: true values with a rigorous radius, at a precision raised until it is small."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,15 @@ from verify.oracle.arithmetics import FUNCTIONS, Objects
 
 PRECISIONS = (128, 320, 1280, 5120)
 """In bits. The last resolves a cancellation across the square of float64's whole range."""
+
+_precision_lock = threading.RLock()
+
+
+@contextmanager
+def _working_at(precision: int) -> Iterator[None]:
+    """Arb's precision is shared by all threads."""
+    with _precision_lock, ctx.workprec(precision), np.errstate(all="ignore"):
+        yield
 
 
 def _log(x: Any) -> Any:
@@ -61,7 +72,7 @@ def certified(
     rows = np.arange(count)
     high = low = np.empty(0)
     for precision in PRECISIONS:
-        with ctx.workprec(precision), np.errstate(all="ignore"):
+        with _working_at(precision):
             balls = ARB.balls(evaluate(rows))
             leading = _each(float, balls)
             remainder = np.where(np.isfinite(leading), _each(_remainder, balls, leading), 0)
@@ -92,7 +103,7 @@ def _certainly_nonzero(ball: Any) -> bool:
 
 def estimated(evaluate: Callable[[], Array]) -> Array:
     """A bound evaluated beyond the reach of float64's overflow, and then capped to its range."""
-    with ctx.workprec(PRECISIONS[-1] // 2), np.errstate(all="ignore"):
+    with _working_at(PRECISIONS[1]):
         balls = ARB.balls(evaluate())
         capped = np.minimum(_each(float, balls), np.finfo(np.float64).max)
         return np.where(_each(arb.is_finite, balls), capped, np.nan)

@@ -7,6 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
+from verify.search.matrices import conditioned, orthonormal
+
+__all__ = ["Floats", "arrays", "conditioned", "orthonormal", "reals", "seeds", "vectors"]
+
 Floats: TypeAlias = NDArray[np.float64]
 
 seeds = st.integers(0, 2**32 - 1)
@@ -31,14 +35,3 @@ def vectors(
     least: int = 1, most: int = 5, elements: st.SearchStrategy[float] | None = None
 ) -> st.SearchStrategy[Floats]:
     return st.integers(least, most).flatmap(lambda length: arrays(length, elements))
-
-
-def orthonormal(rng: np.random.Generator, rows: int, columns: int) -> Floats:
-    """A random matrix with orthonormal columns."""
-    return np.asarray(np.linalg.qr(rng.standard_normal((rows, columns)))[0], np.float64)
-
-
-def conditioned(rng: np.random.Generator, rows: int, columns: int, condition: float) -> Floats:
-    """A random tall matrix whose singular values fall evenly in log scale from 1 to 1/condition."""
-    singular = np.geomspace(1, 1 / condition, columns)
-    return orthonormal(rng, rows, columns) * singular @ orthonormal(rng, columns, columns)

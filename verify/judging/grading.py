@@ -1,0 +1,123 @@
+"""The verdict rule: what, if anything, is wrong with each item's results."""
+
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.case import Case
+from verify.judging.truth import Allowance, Rule, Truth
+
+
+class Symptom(IntEnum):
+    """An item shows the last of these that applies to any of its entries."""
+
+    NONE = 0
+    RELATIVE_ACCURACY = 1
+    NAN_AT_INFINITE_SLOPE = 2
+    INVARIANT = 3
+    INACCURATE = 4
+    INFINITY = 5
+    NAN = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    """`got`, `expected`, `error` and `allowed` have a row for each item; the rest, one entry.
+
+    At a kink, `expected` is the nearest acceptable gradient. Where the truth is not known it is
+    NaN, and the entry is not judged. `excess` is the item's largest error over allowed error.
+    `settled` is false where a better bound or truth could change the symptom.
+    """
+
+    case: Case
+    got: Array
+    expected: Array
+    error: Array
+    allowed: Array
+    excess: Array
+    symptom: Array
+    settled: Array
+
+    def take(self, items: Array) -> "Judgement":
+        return Judgement(self.case.take(items), *(table[items] for table in self._tables()))
+
+    def updated(self, items: Array, other: "Judgement") -> "Judgement":
+        """With the listed items as `other` judged them."""
+        tables = [np.array(table) for table in self._tables()]
+        for table, new in zip(tables, other._tables(), strict=True):
+            table[items] = new
+        return Judgement(self.case, *tables)
+
+    def _tables(self) -> list[Array]:
+        return [getattr(self, field.name) for field in fields(self)[1:]]
+
+
+def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: float) -> Judgement:
+    """An item whose error is within a factor `doubt` of a limit is left unsettled."""
+    case, (allowed, lenient, trusted) = rule.case, allowance
+    with np.errstate(all="ignore"):
+        expected, error = truth.high, np.abs(got - truth.high - truth.low)
+        steep = np.False_
+        if case.upstream is not None and case.operation.subgradients:
+            low, high = case.operation.subgradients(rule.slack, case.upstream, *case.args)
+            at_kink, steep = ~np.isnan(low), np.isinf(low)
+            nearest = np.clip(np.where(np.isnan(got), np.nan_to_num(expected), got), low, high)
+            expected = np.where(at_kink, nearest, expected)
+            error = np.where(at_kink, np.abs(got - nearest), error)
+            extra = np.where(at_kink & ~steep, rule.slack * np.maximum(abs(low), abs(high)), 0)
+            allowed, lenient = allowed + extra, lenient + extra
+        known = ~np.isnan(expected)
+        if not np.isfinite(error).all():
+            overflows = np.abs(expected) + allowed > case.dtype.largest
+            reaches = overflows & np.isinf(got) & (np.sign(got) == np.sign(expected))
+            error = np.where(reaches | (got == expected) | ~known, 0, error)
+            error[np.isnan(error)] = np.inf
+        excess = (error / allowed).max(axis=1)
+        symptom = np.where(_invariants_hold(rule, got), Symptom.NONE, Symptom.INVARIANT)
+        settled = known.all(axis=1) & (excess * doubt <= 1)
+        doubted = np.flatnonzero(~settled)
+        if doubted.size:
+            ratio = error[doubted] / lenient[doubted]
+            steep = np.broadcast_to(steep, got.shape)[doubted]
+            entries = _symptoms(got[doubted], ratio > 1, steep) * (error > allowed)[doubted]
+            symptom[doubted] = np.maximum(symptom[doubted], entries.max(axis=1))
+            beyond = ratio.max(axis=1)
+            clear = (excess[doubted] > doubt) & ((beyond > doubt) | (beyond * doubt <= 1))
+            settled[doubted] = known[doubted].all(axis=1) & trusted[doubted] & clear
+    return Judgement(case, got, expected, error, allowed, excess, symptom, settled)
+
+
+def _symptoms(got: Array, beyond_scale: Array, steep: Array) -> Array:
+    """The symptom of each entry, supposing that it is outside the allowed error."""
+    return np.select(
+        [steep, np.isnan(got), np.isinf(got), beyond_scale],
+        [Symptom.NAN_AT_INFINITE_SLOPE, Symptom.NAN, Symptom.INFINITY, Symptom.INACCURATE],
+        Symptom.RELATIVE_ACCURACY,
+    )
+
+
+def broken_invariants(rule: Rule, got: Array) -> dict[str, Array]:
+    """For the statement of each invariant, which items break it."""
+    case = rule.case
+    upstream, args = (() if case.upstream is None else (case.upstream,)), case.args
+    invariants = case.operation.gradient_invariants if upstream else case.operation.invariants
+    with np.errstate(all="ignore"):
+        return {
+            statement: ~np.reshape(
+                holds(got, rule.slack, case.dtype.floor, *upstream, *args), (case.count, -1)
+            ).all(axis=1)
+            for statement, holds in invariants
+        }
+
+
+def _invariants_hold(rule: Rule, got: Array) -> Array:
+    return ~np.any([np.zeros(len(got), bool), *broken_invariants(rule, got).values()], axis=0)
+
+
+def excused(judgement: Judgement, items: Array) -> Judgement:
+    """With the listed items counted as right."""
+    symptom, excess = judgement.symptom.copy(), judgement.excess.copy()
+    symptom[items], excess[items] = Symptom.NONE, 0
+    return replace(judgement, symptom=symptom, excess=excess)

@@ -1,0 +1,120 @@
+"""True results and allowed errors, as tables with one row for each item of a case."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.case import Case
+from verify.operation import Bound, as_tuple
+from verify.oracle.arb import ARB, certified, estimated
+from verify.oracle.arithmetics import FLOATS, Floats
+
+
+class Truth(NamedTuple):
+    """The true results are `high + low`. NaN stands for a result that is not known."""
+
+    high: Array
+    low: Array = 0.0
+
+
+class Allowance(NamedTuple):
+    """`lenient` is what is allowed once the natural scale is added. Both are always finite.
+
+    For an item that is not `trusted`, float64 could not hold the bound, and only the part that
+    is sure is allowed.
+    """
+
+    allowed: Array
+    lenient: Array
+    trusted: Array
+
+
+def exact_truth(case: Case) -> Truth:
+    """From the formula, in Arb."""
+
+    def evaluate(items: Array) -> Array:
+        part = case.take(items)
+        upstream, args = part.operands(ARB)
+        return part.table(case.operation.results(ARB, upstream, args))
+
+    return Truth(*certified(evaluate, case.count, case.dtype.floor * 2.0**-20))
+
+
+def screened_truth(case: Case) -> Truth | None:
+    """From the float64 reference; None if there is none, or if it declines."""
+    operation = case.operation
+    reference = operation.reference if case.upstream is None else operation.reference_vjp
+    if reference is None:
+        return None
+    upstream = () if case.upstream is None else (case.upstream_input(),)
+    try:
+        with np.errstate(all="ignore"):
+            results = reference(*upstream, *case.inputs(), **operation.parameters)
+    except ValueError:
+        return None
+    return Truth(case.table(as_tuple(results)))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """allowed = budget u (|y| + sensitivity) + n min(u, 2^-24) terms + floor, for one case."""
+
+    case: Case
+    budget: float
+
+    @property
+    def per_rounding(self) -> float:
+        return self.budget * self.case.dtype.unit_roundoff
+
+    @property
+    def per_term(self) -> float:
+        return self.case.terms_summed * self.case.dtype.accumulator_roundoff
+
+    @property
+    def slack(self) -> float:
+        """The relative error allowed when nothing cancels."""
+        return self.per_rounding + self.per_term
+
+    @property
+    def floor(self) -> Array:
+        """A flushed intermediate is multiplied by the upstream afterwards."""
+        case = self.case
+        if case.upstream is None:
+            return case.dtype.floor
+        largest = np.abs(case.upstream).reshape(case.count, -1).max(axis=1, keepdims=True)
+        return case.dtype.floor * np.maximum(largest, 1)
+
+    def allowance(self, true: Array, *, wide: bool = False) -> Allowance:
+        """With `wide` the bound is evaluated in Arb, where nothing overflows or underflows."""
+        finite = np.isfinite(true)
+        results = np.where(finite, true, 0)
+        with np.errstate(all="ignore"):
+            if wide:
+                extra, scale = np.hsplit(estimated(lambda: np.hstack(self._parts(ARB, results))), 2)
+            else:
+                extra, scale = self._parts(FLOATS, results)
+            sure = self.per_rounding * np.abs(results) + self.floor
+            allowed = sure + extra
+            lenient = allowed + scale
+        usable = np.isfinite(lenient) & (extra >= 0)
+        if not usable.all():
+            allowed, lenient = np.where(usable, allowed, sure), np.where(usable, lenient, sure)
+        return Allowance(allowed, lenient, (usable | ~finite).all(axis=1))
+
+    def _parts(self, m: Floats, true: Array) -> tuple[Array, Array]:
+        """What the sensitivity and the terms allow, and what the natural scale adds to that."""
+        case = self.case
+        upstream, args = case.operands(m)
+        results = [m.array(result) for result in case.split(true)]
+        try:
+            bounds = case.operation.bounds(m, self.slack, results, upstream, args)
+        except np.linalg.LinAlgError:
+            bounds = (Bound(np.nan),) * len(results)
+        extras, scales = [], []
+        for bound, result in zip(bounds, results, strict=True):
+            extra = bound.sensitivity * self.per_rounding + bound.terms * self.per_term
+            extras.append(np.broadcast_to(extra, result.shape))
+            scales.append(np.broadcast_to(bound.scale * self.slack, result.shape))
+        return case.table(extras), case.table(scales)

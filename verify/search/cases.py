@@ -1,0 +1,131 @@
+"""All the calls of one audit in one dtype, the same for the same seed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.case import Case
+from verify.contract import Contract
+from verify.dtypes import Dtype
+from verify.operation import Domain, Layout, Operation
+from verify.search import elements, rows
+from verify.search.source import Shape, Source
+
+# Few shapes, since JAX compiles anew for each. The lengths lie on both sides of powers of two.
+ROW_SHAPES: tuple[Shape, ...] = (
+    (5, 4), (4,), (2, 3, 4), (150, 1), (1031, 2), (330, 3), (210, 8), (75, 33),
+    (60, 127), (60, 256), (45, 1025), (19, 4099), (4, 50257), (4, 2**17),
+)  # fmt: skip
+_SHAPES_OUTSIDE: tuple[Shape, ...] = ((150, 1), (330, 3), (75, 33))
+_SCALARS = (1.0, 0.5, 5.0, 2.0**-10, 96.0)
+_THIN_CASE = 2**13
+
+
+def cases(
+    operation: Operation,
+    dtype: Dtype,
+    check: str,
+    contract: Contract,
+    seed: int,
+    *,
+    thin: bool = False,
+) -> Iterator[Case]:
+    """Each case is wholly inside or wholly outside the working range, and in the domain.
+
+    `thin` draws fewer values, for when Arb must compute them all.
+    """
+    source = Source(np.random.default_rng([seed, dtype.bits]), dtype, contract)
+    if operation.layout is Layout.ELEMENTWISE:
+        drawn = _elementwise(operation, source, thin or dtype.bits == 64)
+    elif operation.problems:
+        drawn = _problems(operation, source)
+    else:
+        drawn = _rows(operation, source, operation.longest_row(check), thin)
+    with np.errstate(all="ignore"):
+        found = [*drawn, *_edge_cases(operation, source)]
+    while found:
+        case = found.pop(0)
+        if check == "gradient":
+            shape = case.value_shape
+            stacked = (1, *shape) if operation.problems else (case.count, prod(shape) // case.count)
+            case = replace(case, upstream=source.upstream(stacked))
+        valid = case.judgeable & contract.admits(case)
+        for part in (valid & case.in_working_range, valid & ~case.in_working_range):
+            if part.any():
+                yield case if part.all() else case.take(np.flatnonzero(part))
+
+
+def _completed(operation: Operation, source: Source, first: Array, batch: Shape, turn: int) -> Case:
+    """The case with this first argument, and the others drawn to suit it."""
+    args = [first]
+    for name, domain in list(operation.arguments.items())[1:]:
+        if domain is Domain.SCALAR:
+            args.append(source.contract.scalars.get(name, _SCALARS[turn % len(_SCALARS)]))
+        else:
+            args.append(rows.companion(source, first, domain))
+    return Case(operation, source.dtype, tuple(args), batch)
+
+
+def _elementwise(operation: Operation, source: Source, thin: bool) -> Iterator[Case]:
+    batches = elements.batches(source, operation.domains[0], 2**12 if thin else 2**18)
+    for turn, (values, shape) in enumerate(batches):
+        yield _completed(operation, source, values, shape, turn)
+
+
+def _rows(operation: Operation, source: Source, longest: int, thin: bool) -> Iterator[Case]:
+    limit = min(longest, source.contract.max_length or longest)
+    inside = [shape for shape in ROW_SHAPES if shape[-1] <= limit]
+    if limit < ROW_SHAPES[-1][-1]:  # a stated limit is itself the likeliest place for a mistake
+        lengths = sorted({limit, max(limit - 1, 1)} - {shape[-1] for shape in inside[3:]})
+        inside += [(int(np.clip(2**16 // n, 4, 60)), n) for n in lengths]
+    if limit < 4:
+        inside += [(limit,), (2, 3, limit)]
+    beyond = replace(source, outside=True)
+    plan = [(source, shape) for shape in inside]
+    plan += [(beyond, shape) for shape in _SHAPES_OUTSIDE if shape[-1] <= limit]
+    for turn, (drawn_from, (*batch, length)) in enumerate(plan):
+        # Deriving a bound costs length² a row, so such operations get few long rows too.
+        if len(batch) == 1 and (thin or longest < 2**17):
+            batch = [min(batch[0], max(1 if length > 5000 else 4, _THIN_CASE // length))]
+        first = rows.leading(drawn_from, (prod(batch), length), operation.domains[0])
+        yield _completed(operation, drawn_from, first, tuple(batch), turn)
+
+
+def _problems(operation: Operation, source: Source) -> Iterator[Case]:
+    assert operation.problems
+    scalable, beyond = operation.problems.scalable, replace(source, outside=True)
+    for turn, args in enumerate(operation.problems.generate(source.rng, source.dtype)):
+        yield _posed(operation, source, args)
+        if scalable and np.size(args[0]) < 64:
+            drawn_from = beyond if turn % 4 == 3 else source
+            sizes = drawn_from.magnitudes((len(args), 1))[:, 0]
+            if not drawn_from.outside:
+                sizes **= 0.6  # leaves room for the problem's own spread
+            factors = np.exp2(np.floor(np.log2(sizes if turn % 3 else sizes[[0] * len(args)])) - 2)
+            scaled = [x * factors[i] if i in scalable else x for i, x in enumerate(args)]
+            yield _posed(operation, drawn_from, scaled)
+
+
+def _posed(operation: Operation, source: Source, args: Any) -> Case:
+    def settled(name: str, value: Any) -> Any:
+        domain = operation.arguments[name]
+        if domain is Domain.SCALAR:
+            return source.contract.scalars.get(name, value)
+        if domain.is_unbounded:
+            return source.settled(np.reshape(value, (1, -1)), domain).reshape(np.shape(value))
+        return source.dtype.round(value)
+
+    return Case.from_inputs(operation, source.dtype, list(map(settled, operation.arguments, args)))
+
+
+def _edge_cases(operation: Operation, source: Source) -> Iterator[Case]:
+    for args in operation.edge_cases:
+        inputs = [
+            source.dtype.round(x) if domain.is_float_array else source.contract.scalars.get(name, x)
+            for x, (name, domain) in zip(args, operation.arguments.items(), strict=True)
+        ]
+        yield Case.from_inputs(operation, source.dtype, inputs).take([0])
