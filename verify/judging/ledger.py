@@ -1,0 +1,142 @@
+"""Gathers the judgements of one check in one dtype, in memory that does not grow with them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.case import Case
+from verify.judging.extent import Extent
+from verify.judging.findings import VERDICTS, Samples, Verdict
+from verify.judging.grading import Judgement, Symptom
+from verify.judging.judge import Judge
+from verify.operation import Layout
+
+# The kind of finding for each symptom in the working range, and last the kind for any outside it.
+KINDS: tuple[tuple[str, Verdict], ...] = (
+    ("", "pass"),
+    ("relative-accuracy", "warn"),
+    ("infinite-slope", "warn"),
+    ("invariant", "fail"),
+    ("inaccurate", "fail"),
+    ("infinity", "fail"),
+    ("nan", "fail"),
+    ("outside-working-range", "warn"),
+)
+_LEVELS = np.array([VERDICTS.index(verdict) for _, verdict in KINDS])
+_CONFIRMED_VALUES = 130
+"""About how many of each case's passing values Arb confirms."""
+_PLOTTED = 400
+_MOST_PLOTTED = 8000
+
+
+def kinds_of(judgement: Judgement) -> Array:
+    """For each item, an index into `KINDS`."""
+    symptom = judgement.symptom
+    inside = judgement.case.in_working_range | (symptom <= Symptom.NAN_AT_INFINITE_SLOPE)
+    return np.where(inside, symptom, len(KINDS) - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """One item of a judged call."""
+
+    judgement: Judgement
+    item: int
+
+    @property
+    def alone(self) -> Judgement:
+        return self.judgement.take(np.array([self.item]))
+
+
+@dataclass
+class Trouble:
+    """All the items that showed one kind of fault."""
+
+    extent: Extent = field(default_factory=Extent)
+    picks: dict[str, tuple[tuple[float, ...], Sighting]] = field(default_factory=dict)
+
+    def offer(self, role: str, rank: tuple[float, ...], sighting: Sighting) -> None:
+        if role not in self.picks or rank < self.picks[role][0]:
+            self.picks[role] = rank, sighting
+
+
+class Ledger:
+    def __init__(self, judge: Judge) -> None:
+        self.judge = judge
+        self.judged = 0
+        self.largest_excess = 0.0
+        self.tried = Extent()
+        self.troubles: dict[int, Trouble] = {}
+        self.bad = {"warn": Extent(), "fail": Extent()}
+        self._points: list[Array] = []
+        self._confirmed_any = False
+
+    def record(self, case: Case, got: Array) -> Judgement:
+        judgement = self.judge(case, got)
+        self.add(judgement)
+        return judgement
+
+    def add(self, judgement: Judgement) -> None:
+        case, kinds = judgement.case, kinds_of(judgement)
+        inside = case.in_working_range
+        self.judged += int(np.count_nonzero(~np.isnan(judgement.expected)))
+        self.largest_excess = float(judgement.excess.max(where=inside, initial=self.largest_excess))
+        self.tried.add(case, inside)
+        for kind in np.flatnonzero(np.bincount(kinds)[1:]) + 1:
+            self._note(int(kind), judgement, np.flatnonzero(kinds == kind))
+        self._confirm_some(judgement, np.flatnonzero(kinds == 0))
+        self._plot_some(judgement, kinds)
+
+    def mark(self, kind: int, case: Case, items: Array) -> None:
+        """Notes where a fault was seen, so that no region is called clean that is not."""
+        for verdict in ("warn", "fail")[: _LEVELS[kind] * (kind < len(KINDS) - 1)]:
+            self.bad[verdict].add(case, items)
+
+    def _note(self, kind: int, judgement: Judgement, items: Array) -> None:
+        case, trouble = judgement.case, self.troubles.setdefault(kind, Trouble())
+        trouble.extent.add(case, items)
+        self.mark(kind, case, items)
+        size, excess = case.magnitude[items], judgement.excess[items]
+        # The simplest item is short, unmasked, near 1 in size and clearly wrong.
+        oddness = np.abs(np.log2(np.where(size > 0, size, 1))) + 1e4 * case.masked[items]
+        oddness += 4.0 * (excess < 2)
+        simplest = np.argmin(oddness)
+        worst = np.argmin(np.where(excess == excess.max(), oddness, np.inf))
+        weight = case.size // case.count
+        small = (weight, case.size > 200, oddness[simplest])
+        trouble.offer("smallest", small, Sighting(judgement, int(items[simplest])))
+        # Arb takes seconds to confirm the longest rows, so they are the last resort.
+        bad = (weight > 10**4, -excess[worst], weight, case.size > 200, oddness[worst])
+        trouble.offer("worst", bad, Sighting(judgement, int(items[worst])))
+
+    def _confirm_some(self, judgement: Judgement, passed: Array) -> None:
+        case = judgement.case
+        count = _CONFIRMED_VALUES * case.count // case.size or int(not self._confirmed_any)
+        if passed.size and count and self.judge.may_screen(case):
+            closest = passed[np.argmax(judgement.excess[passed])]
+            spaced = passed[:: max(1, passed.size // min(count, 32))][: count - 1]
+            self.judge.confirm(judgement.take(np.append(spaced, closest)))
+            self._confirmed_any = True
+
+    def _plot_some(self, judgement: Judgement, kinds: Array) -> None:
+        case = judgement.case
+        count = _PLOTTED * (5 if case.count > 2000 else 1)
+        items = np.arange(0, case.count, -(-case.count // count))
+        items = np.union1d(items, np.argmax(judgement.excess))[:, None]
+        with np.errstate(all="ignore"):
+            entry = np.argmax(judgement.error[items[:, 0]] / judgement.allowed[items[:, 0]], axis=1)
+        elementwise = case.operation.layout is Layout.ELEMENTWISE
+        x = case.args[0][items, 0] if elementwise else case.magnitude[items]
+        at = (items, entry[:, None])
+        point = [x, judgement.error[at], judgement.allowed[at], _LEVELS[kinds[items]]]
+        self._points.append(np.hstack(point))
+        if sum(map(len, self._points)) > 2 * _MOST_PLOTTED:
+            self._points = [np.vstack(self._points)[::2]]
+
+    @property
+    def samples(self) -> Samples | None:
+        if not self._points:
+            return None
+        x, error, allowed, verdict = np.vstack(self._points).T
+        return Samples(x, error, allowed, verdict.astype(int))

@@ -1,0 +1,1 @@
+"""The function under audit, called in this process or in a worker."""

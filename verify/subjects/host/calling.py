@@ -1,0 +1,178 @@
+"""Calls a subject once, and reports what came of it."""
+
+import inspect
+import os
+import traceback
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import Refusal, inference, loading
+from .frameworks import FRAMEWORKS, Function, NumPy, as_numpy, first_changed, is_real
+
+_AXIS_NAMES = ("axis", "dim")
+
+
+class _NotAnArray(Exception):
+    pass
+
+
+class Host:
+    """`function` and `vjp` are callables or targets. `arguments` names what they are given."""
+
+    def __init__(
+        self,
+        function: Any,
+        vjp: Any,
+        kwargs: Mapping[str, Any],
+        arguments: Sequence[str],
+        acts_on_rows: bool,
+        device: str | None,
+    ) -> None:
+        function, vjp = (loading.load(f) if isinstance(f, str) else f for f in (function, vjp))
+        self._arguments, self._device = arguments, device
+        self._keywords = _with_axis(function, kwargs) if acts_on_rows else dict(kwargs)
+        self._is_class = isinstance(function, type)
+        self._function = _built(function, self._keywords) if self._is_class else function
+        self._vjp = vjp
+        if not self._is_class:
+            _check_call(function, arguments, self._keywords, "The subject")
+        if vjp:
+            given = _with_axis(vjp, kwargs) if acts_on_rows else kwargs
+            self._vjp_keywords = {k: v for k, v in given.items() if _accepts(vjp, k)}
+            _check_call(vjp, ["upstream", *arguments], self._vjp_keywords, "The vjp")
+        self._frameworks: dict[str, NumPy] = {}
+
+    def candidates(self) -> tuple[list[str], bool]:
+        return inference.candidates(self._function)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "keywords": {name: repr(value) for name, value in self._keywords.items()},
+            "vjp_keywords": {k: repr(v) for k, v in self._vjp_keywords.items()} if self._vjp else {},
+            "is_class": self._is_class,
+            "has_signature": self._is_class or _signature(self._function) is not None,
+        }
+
+    def supply(self, keywords: Mapping[str, Any]) -> None:
+        """For a built-in with no signature, whose axis keyword is found by trying."""
+        self._keywords = dict(keywords)
+
+    def prepare(self, framework: str) -> None:
+        """Imports the framework, which may take longer than a call is given."""
+        if framework not in self._frameworks:
+            self._frameworks[framework] = FRAMEWORKS[framework](self._device)
+
+    def call(
+        self, framework: str, dtype: str, inputs: Sequence[Any], upstream: Any, count: int
+    ) -> dict[str, Any]:
+        """The value, or with an upstream the gradients in the first `count` arguments."""
+        library = self._frameworks[framework]
+        with library.working_in(dtype), np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            originals = [*inputs, upstream]
+            *args, w = (library.array(x) if isinstance(x, np.ndarray) else x for x in originals)
+            try:
+                results = self._results(library, dtype, w, args, count)
+                reply = {"results": list(map(_copied, results)), "own": library.owns(results[0])}
+            except _NotAnArray as error:
+                reply = {"kind": "wrong-shape", "message": str(error)}
+            except (Exception, SystemExit) as error:
+                reply = raised(error)
+            changed = first_changed(originals, [*args, w])
+        if changed is not None:
+            reply["changed"] = [*self._arguments, "upstream"][changed]
+        return reply
+
+    def _results(self, library: NumPy, dtype: str, w: Any, args: list[Any], count: int) -> list[Any]:
+        keywords = {} if self._is_class else self._keywords
+        function = partial(library.adapted(self._function, dtype), **keywords)
+        if w is None:
+            return [function(*args)]
+        if not self._vjp:
+            return list(library.gradients(function, w, args, count))
+        found = self._vjp(w, *args, **self._vjp_keywords)
+        # A backward may also return gradients, or None, for the arguments that are not judged.
+        if isinstance(found, tuple) or (isinstance(found, list) and count > 1):
+            if count <= len(found) <= len(args):
+                return list(found[:count])
+        elif count == 1:
+            return [found]
+        raise _NotAnArray(f"It must return a tuple with a gradient for each of {count} arguments.")
+
+
+def raised(error: BaseException) -> dict[str, Any]:
+    """The reply for an exception, with the subject's own part of the traceback."""
+    trace = traceback.TracebackException.from_exception(error)
+    ours = os.path.dirname(os.path.dirname(__file__))
+    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
+    return {
+        "kind": "crash" if isinstance(error, SystemExit) else "exception",
+        "message": f"{type(error).__name__}: {error}",
+        "traceback": "".join(trace.format()),
+        "exception": [kind.__name__ for kind in type(error).__mro__],
+    }
+
+
+def _copied(result: Any) -> Any:
+    """A subject may reuse its output buffer."""
+    try:
+        array = None if isinstance(result, tuple) else as_numpy(result)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or not is_real(array):
+        what = getattr(result, "dtype", None) or type(result).__name__
+        raise _NotAnArray(f"It returned {'None' if result is None else what}, not a real array.")
+    return array.copy()
+
+
+def _signature(function: Function) -> inspect.Signature | None:
+    if not isinstance(function, type):
+        function = getattr(function, "forward", function)
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def _accepts(function: Function, keyword: str) -> bool:
+    signature = _signature(function)
+    parameters = signature.parameters.values() if signature else ()
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _with_axis(function: Function, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds axis=-1 or dim=-1, if the function has that parameter and nobody has set it."""
+    signature = _signature(function)
+    chosen = {*kwargs, *(function.keywords if isinstance(function, partial) else ())}
+    if signature and not chosen.intersection(_AXIS_NAMES):
+        for name in _AXIS_NAMES:
+            parameter = signature.parameters.get(name)
+            if parameter and parameter.kind is not parameter.POSITIONAL_ONLY:
+                return {name: -1, **kwargs}
+    return dict(kwargs)
+
+
+def _check_call(
+    function: Function, arguments: Sequence[str], keywords: Mapping[str, Any], who: str
+) -> None:
+    signature = _signature(function)
+    try:
+        if signature:
+            signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        call = ", ".join([*arguments, *(f"{k}={v!r}" for k, v in keywords.items())])
+        raise Refusal(
+            f"{who} cannot be called with ({call}): {error}."
+            " Pass what it needs with --kwarg, or wrap it in a function."
+        ) from error
+
+
+def _built(layer: type, keywords: Mapping[str, Any]) -> Any:
+    try:
+        return layer(**keywords)
+    except Exception as error:
+        raise Refusal(f"Cannot build a {layer.__name__}: {error}. See --kwarg.") from error
