@@ -1,3 +1,63 @@
-"""Evidence that `spec` and `reference` agree, and the auditor."""
+"""Evidence that `spec` and `reference` agree, and the auditor.
+
+Names are imported on first use, so that the command starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from verify.siblings import require_own_packages
+
+if TYPE_CHECKING:
+    from verify import strategies
+    from verify.accuracy import assert_accurate
+    from verify.auditing import assert_conforms, audit
+    from verify.errors import UsageError
+    from verify.judging.findings import Example, Finding, Report, Section
+    from verify.operation import Bound, Domain, Invariant, Layout, Operation, Problems
+    from verify.operations import OPERATIONS
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "OPERATIONS",
+    "Bound",
+    "Domain",
+    "Example",
+    "Finding",
+    "Invariant",
+    "Layout",
+    "Operation",
+    "Problems",
+    "Report",
+    "Section",
+    "UsageError",
+    "assert_accurate",
+    "assert_conforms",
+    "audit",
+    "strategies",
+]
+
+_HOMES = {
+    "accuracy": ["assert_accurate"],
+    "auditing": ["assert_conforms", "audit"],
+    "errors": ["UsageError"],
+    "judging.findings": ["Example", "Finding", "Report", "Section"],
+    "operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
+    "operations": ["OPERATIONS"],
+}
+
+require_own_packages()
+
+
+def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return importlib.import_module("verify.strategies")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"verify.{home}"), name)
+    raise AttributeError(f"module 'verify' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

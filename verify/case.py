@@ -143,7 +143,9 @@ class Case:
         """The inverse of `table`, giving the shapes that a formula returns."""
         ends = np.cumsum([prod(shape) // self.count for shape in self.result_shapes])
         parts = np.split(table, ends[:-1], axis=1)
-        return list(map(np.reshape, parts, self.result_shapes)) if self.operation.problems else parts
+        return (
+            list(map(np.reshape, parts, self.result_shapes)) if self.operation.problems else parts
+        )
 
     def masks(self, array: Array, domain: Domain) -> Array:
         return array <= -self.dtype.largest if domain is Domain.LOGITS else np.False_
@@ -196,7 +198,10 @@ class Case:
             valid &= np.isfinite(self.upstream).reshape(self.count, -1).all(axis=1)
         if self.operation.problems:
             return valid & (valid.all() and self.condition < np.inf)
-        tests = [self.operation.defined, self.upstream is not None and self.operation.differentiable]
+        tests = [
+            self.operation.defined,
+            self.upstream is not None and self.operation.differentiable,
+        ]
         with np.errstate(all="ignore"):
             for test in filter(None, tests):
                 valid &= np.reshape(test(*self.args), (self.count, -1)).all(axis=1)

@@ -188,7 +188,12 @@ class Operation:
         return tuple(derived.gradient(m, formula, upstream, args, index) for index in indices)
 
     def bounds(
-        self, m: Floats, slack: float, results: Sequence[Array], upstream: Array, args: Sequence[Any]
+        self,
+        m: Floats,
+        slack: float,
+        results: Sequence[Array],
+        upstream: Array,
+        args: Sequence[Any],
     ) -> tuple[Bound, ...]:
         """A bound for each of the `results`."""
         if upstream is None and self.bound:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -50,16 +51,23 @@ def run(
 @click.argument("kind", default="claims", metavar="[claims|pitfalls|operations]")
 def list_entries(kind: str) -> None:
     """List the claims (by default), the pitfalls or the operations."""
-    from rich.table import Table
-
+    from verify.operations import OPERATIONS
     from verify.suite import catalog
 
     if kind == "claims":
         rows = [(claim.id, claim.statement) for claim in catalog.claims()]
     elif kind == "pitfalls":
         rows = [(p.id, f"Tempting: {p.tempting}\nTrue: {p.truth}") for p in catalog.pitfalls()]
+    elif kind == "operations":
+        rows = [(operation.signature, operation.definition) for operation in OPERATIONS.values()]
     else:
         raise unknown("list", kind, ["claims", "pitfalls", "operations"])
+    _print_pairs(rows)
+
+
+def _print_pairs(rows: Iterable[tuple[str, str]]) -> None:
+    from rich.table import Table
+
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     for row in rows:
@@ -78,11 +86,17 @@ def show(name: str) -> None:
     dlverify show softmax
     """
     _keep_hypothesis_out_of_the_working_folder()
-    from verify.reports import suite
+    from verify.operations import OPERATIONS
+    from verify.reports import operations, suite
     from verify.suite import catalog, runner
 
+    if name in OPERATIONS:
+        console().print(f"{OPERATIONS[name].signature}\n", style="bold")
+        _print_pairs(operations.contract(OPERATIONS[name]))
+        console().print(f"\n{operations.RULE}")
+        return
     if name not in catalog.entries():
-        raise unknown("name", name, catalog.entries())
+        raise unknown("name", name, [*OPERATIONS, *catalog.entries()])
     outcome = runner.verify_entry(name)
     suite.print_entry(console(), outcome)
     raise SystemExit(0 if outcome.holds else 1)

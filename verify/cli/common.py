@@ -38,8 +38,9 @@ class OutputPath(click.Path):
         super().__init__(dir_okay=False, writable=True, readable=False, path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not Path(value).parent.is_dir():
-            self.fail(f"the folder {Path(value).parent} does not exist", param, ctx)
+        from verify.reports.files import require_folder
+
+        require_folder(Path(value))
         return super().convert(value, param, ctx)
 
 
@@ -69,12 +70,15 @@ def console() -> "Console":
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """A progress bar on standard error, if that is a terminal. Yields the way to advance it."""
+def progress(description: str, total: int) -> Iterator[Callable[..., None]]:
+    """A progress bar on standard error, if that is a terminal.
+
+    Yields a function that takes the amount done so far, or with none adds one.
+    """
     from rich.console import Console
     from rich.progress import Progress
 
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)
+        yield lambda done=None: bar.update(task, completed=done, advance=int(done is None))

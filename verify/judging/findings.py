@@ -20,7 +20,7 @@ class Example:
 
     For a gradient, `got`, `expected` and `allowed` belong to the named `argument`. They are None
     if the call gave nothing to judge. `index` is the entry that is furthest off, and `excess` its
-    error over the error allowed.
+    error over the error allowed. `origin` places the example in data that the user supplied.
     """
 
     inputs: tuple[Any, ...]
@@ -32,6 +32,7 @@ class Example:
     index: tuple[int, ...] | None = None
     excess: float | None = None
     reproducer: str | None = None
+    origin: str | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

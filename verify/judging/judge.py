@@ -1,13 +1,18 @@
 """Chooses the oracle for each item: the float64 reference where it can decide, and else Arb."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
+from verify.errors import positive_number
 from verify.judging.grading import Judgement, Symptom, excused, grade
 from verify.judging.truth import Rule, Truth, exact_truth, screened_truth
+
+T = TypeVar("T")
 
 LONG_ROW = 64
 """From this length on the reference screens float64 too, where it clears an error only if that is
@@ -22,6 +27,17 @@ class ScreenMisled(Exception):
 class Judge:
     budget: float | None = None
     screens: bool = True
+
+    def __post_init__(self) -> None:
+        if self.budget is not None:
+            positive_number("budget", self.budget)
+
+    def presiding_over(self, work: Callable[["Judge"], T]) -> T:
+        """Does the work, and again by Arb alone if the reference proves unreliable."""
+        try:
+            return work(self)
+        except ScreenMisled:
+            return work(replace(self, screens=False))
 
     def rule(self, case: Case) -> Rule:
         return Rule(case, self.budget or case.dtype.budget)

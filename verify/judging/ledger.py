@@ -1,5 +1,6 @@
 """Gathers the judgements of one check in one dtype, in memory that does not grow with them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,8 @@ from verify.judging.findings import VERDICTS, Samples, Verdict
 from verify.judging.grading import Judgement, Symptom
 from verify.judging.judge import Judge
 from verify.operation import Layout
+
+Origin = Callable[[int], str | None]
 
 # The kind of finding for each symptom in the working range, and last the kind for any outside it.
 KINDS: tuple[tuple[str, Verdict], ...] = (
@@ -43,6 +46,11 @@ class Sighting:
 
     judgement: Judgement
     item: int
+    origin: str | None = None
+
+    @property
+    def excess(self) -> float:
+        return float(self.judgement.excess[self.item])
 
     @property
     def alone(self) -> Judgement:
@@ -72,28 +80,25 @@ class Ledger:
         self._points: list[Array] = []
         self._confirmed_any = False
 
-    def record(self, case: Case, got: Array) -> Judgement:
+    def record(self, case: Case, got: Array, origin: Origin = lambda _: None) -> Judgement:
+        """Judges the results. `origin(item)` says where in the user's data an item is."""
         judgement = self.judge(case, got)
-        self.add(judgement)
-        return judgement
-
-    def add(self, judgement: Judgement) -> None:
-        case, kinds = judgement.case, kinds_of(judgement)
-        inside = case.in_working_range
+        kinds, inside = kinds_of(judgement), case.in_working_range
         self.judged += int(np.count_nonzero(~np.isnan(judgement.expected)))
         self.largest_excess = float(judgement.excess.max(where=inside, initial=self.largest_excess))
         self.tried.add(case, inside)
         for kind in np.flatnonzero(np.bincount(kinds)[1:]) + 1:
-            self._note(int(kind), judgement, np.flatnonzero(kinds == kind))
+            self._note(int(kind), judgement, np.flatnonzero(kinds == kind), origin)
         self._confirm_some(judgement, np.flatnonzero(kinds == 0))
         self._plot_some(judgement, kinds)
+        return judgement
 
     def mark(self, kind: int, case: Case, items: Array) -> None:
         """Notes where a fault was seen, so that no region is called clean that is not."""
         for verdict in ("warn", "fail")[: _LEVELS[kind] * (kind < len(KINDS) - 1)]:
             self.bad[verdict].add(case, items)
 
-    def _note(self, kind: int, judgement: Judgement, items: Array) -> None:
+    def _note(self, kind: int, judgement: Judgement, items: Array, origin: Origin) -> None:
         case, trouble = judgement.case, self.troubles.setdefault(kind, Trouble())
         trouble.extent.add(case, items)
         self.mark(kind, case, items)
@@ -105,10 +110,13 @@ class Ledger:
         worst = np.argmin(np.where(excess == excess.max(), oddness, np.inf))
         weight = case.size // case.count
         small = (weight, case.size > 200, oddness[simplest])
-        trouble.offer("smallest", small, Sighting(judgement, int(items[simplest])))
         # Arb takes seconds to confirm the longest rows, so they are the last resort.
         bad = (weight > 10**4, -excess[worst], weight, case.size > 200, oddness[worst])
-        trouble.offer("worst", bad, Sighting(judgement, int(items[worst])))
+        for role, rank, item in (
+            ("smallest", small, items[simplest]),
+            ("worst", bad, items[worst]),
+        ):
+            trouble.offer(role, rank, Sighting(judgement, int(item), origin(int(item))))
 
     def _confirm_some(self, judgement: Judgement, passed: Array) -> None:
         case = judgement.case

@@ -30,7 +30,9 @@ def _least_squares_bound(m: Arithmetic, slack: float, w: Array, X: Array, y: Arr
     return _penalized_bound(m, w, X, y, 0)._replace(scale=0)
 
 
-def _ridge_bound(m: Arithmetic, slack: float, w: Array, X: Array, y: Array, penalty: Array) -> Bound:
+def _ridge_bound(
+    m: Arithmetic, slack: float, w: Array, X: Array, y: Array, penalty: Array
+) -> Bound:
     return _penalized_bound(m, w, X, y, penalty)
 
 

@@ -34,6 +34,11 @@ def strict(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def require_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+
+
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
     write_whole(path, (json.dumps(strict(document), indent=1, allow_nan=False) + "\n").encode())
 

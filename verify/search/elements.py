@@ -54,7 +54,9 @@ def batches(source: Source, domain: Domain, count: int) -> Iterator[tuple[Array,
     part = (count // 4 + 1, 1)
     sizes = (source.magnitudes(part), source.spread(2**-6, 2**10, part))
     steps = [np.linspace(-1, 1, part[0])[:, None] + rng.random(part) / part[0] for _ in range(2)]
-    sample = column(np.stack([*(source.signs(part) * x for x in sizes), steps[0] * 8, steps[1] * 128]))
+    sample = column(
+        np.stack([*(source.signs(part) * x for x in sizes), steps[0] * 8, steps[1] * 128])
+    )
     yield sample, (len(sample),)
     beyond = replace(source, outside=True)
     limits = [dtype.largest, dtype.smallest_normal, dtype.smallest_subnormal]

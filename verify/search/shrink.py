@@ -132,6 +132,13 @@ def _toward_one(factor: float, case: Case) -> Case:
     return _changed(case, lambda x: x * (factor if size > 1 else 1 / factor), only_unbounded=True)
 
 
+def resized(case: Case, magnitudes: Array) -> Case:
+    """With each row scaled to the given magnitude. A row of zeros stays."""
+    with np.errstate(all="ignore"):
+        factors = np.where(case.magnitude > 0, magnitudes / case.magnitude, 1)[:, None]
+        return _changed(case, lambda x: x * factors, only_unbounded=True)
+
+
 def _zeroed(column: int, case: Case) -> Case:
     return _changed(case, lambda x: np.where(np.arange(x.shape[1]) == column, 0, x))
 

@@ -63,7 +63,9 @@ class Source:
         table = np.clip(table, bottom, high)
         table = np.where(np.abs(table) < low, table * 0, table)
         if self.contract.range and domain.is_unbounded:
-            table = self._fitted(table, *np.clip(self.contract.range, -below_largest, below_largest))
+            table = self._fitted(
+                table, *np.clip(self.contract.range, -below_largest, below_largest)
+            )
         return self.dtype.round(table)
 
     def _fitted(self, table: Array, low: float, high: float) -> Array:

@@ -40,7 +40,9 @@ class Target:
             kind = type(self.function).__name__
             raise UsageError(f"The subject must be a function or a target's name, not a {kind}.")
         named = isinstance(self.function, str)
-        if self.vjp is not None and not (isinstance(self.vjp, str) if named else callable(self.vjp)):
+        if self.vjp is not None and not (
+            isinstance(self.vjp, str) if named else callable(self.vjp)
+        ):
             raise UsageError("The subject and its vjp must both be functions, or both be names.")
 
     @property
@@ -174,7 +176,9 @@ class Subject:
 
     def _settle(self, probe: Case | None) -> None:
         """Finds the framework and, for a built-in with no signature, the name of its axis."""
-        options, ordered = ([self.framework], True) if self.framework else self._set_up("candidates")
+        options, ordered = (
+            ([self.framework], True) if self.framework else self._set_up("candidates")
+        )
         self.framework = options[0]
         self._set_up("prepare", self.framework)
         if probe is None:

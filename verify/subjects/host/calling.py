@@ -52,7 +52,9 @@ class Host:
     def describe(self) -> dict[str, Any]:
         return {
             "keywords": {name: repr(value) for name, value in self._keywords.items()},
-            "vjp_keywords": {k: repr(v) for k, v in self._vjp_keywords.items()} if self._vjp else {},
+            "vjp_keywords": {k: repr(v) for k, v in self._vjp_keywords.items()}
+            if self._vjp
+            else {},
             "is_class": self._is_class,
             "has_signature": self._is_class or _signature(self._function) is not None,
         }
@@ -87,7 +89,9 @@ class Host:
             reply["changed"] = [*self._arguments, "upstream"][changed]
         return reply
 
-    def _results(self, library: NumPy, dtype: str, w: Any, args: list[Any], count: int) -> list[Any]:
+    def _results(
+        self, library: NumPy, dtype: str, w: Any, args: list[Any], count: int
+    ) -> list[Any]:
         keywords = {} if self._is_class else self._keywords
         function = partial(library.adapted(self._function, dtype), **keywords)
         if w is None:
@@ -111,7 +115,7 @@ def raised(error: BaseException) -> dict[str, Any]:
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
     return {
         "kind": "crash" if isinstance(error, SystemExit) else "exception",
-        "message": f"{type(error).__name__}: {error}",
+        "message": f"It raised {type(error).__name__}: {error}",
         "traceback": "".join(trace.format()),
         "exception": [kind.__name__ for kind in type(error).__mro__],
     }

@@ -1,0 +1,211 @@
+"""`audit` and `assert_conforms`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from os import PathLike
+from typing import Any, cast
+
+from verify.contract import Contract
+from verify.dtypes import DTYPES, Dtype, dtype_named
+from verify.errors import UsageError, unknown, whole_number
+from verify.examination import FATAL, Examination
+from verify.judging.findings import Report, Section
+from verify.judging.judge import Judge
+from verify.operation import Operation
+from verify.operations import operation_named
+from verify.reports.audit import report_writer
+from verify.search.cases import cases
+from verify.subjects.subject import DEFAULT_TIMEOUT, Function, Subject, Target
+
+CHECKS = ("value", "gradient")
+DEFAULT_DTYPES = ("float32", "float64")
+
+
+def audit(
+    operation: str | Operation | Function | None = None,
+    function: Function | None = None,
+    *,
+    formula: str | None = None,
+    scale: float | None = None,
+    framework: str | None = None,
+    dtypes: Iterable[Any] | None = None,
+    checks: Iterable[str] | None = None,
+    vjp: Function | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    params: Mapping[str, float] | None = None,
+    device: Any = None,
+    range: tuple[float, float] | None = None,
+    max_length: int | None = None,
+    masks: bool = True,
+    budget: float | None = None,
+    strict: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    seed: int = 0,
+    json: str | PathLike[str] | None = None,
+    html: str | PathLike[str] | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Report:
+    """Judge `function` as an implementation of `operation`, by name or as an `Operation`.
+
+    A callable runs in this process. A string, `module:function` or `file.py:function`, runs in a
+    worker process. A wrong call, and an audit that judged nothing, raise `UsageError`.
+
+    formula, scale:
+        An elementwise function of x in place of `operation`, and its natural scale (1).
+    framework:
+        "numpy", "autograd", "torch" or "jax". It is inferred where that is certain.
+    dtypes:
+        Names or dtypes; float32 and float64 by default.
+    checks:
+        "value" and "gradient". By default both, if the subject has a gradient.
+    vjp:
+        A hand-written backward, `(upstream, *args)`.
+    kwargs, params:
+        Keywords for the subject, and parameters of the operation such as `eps`.
+    device:
+        For PyTorch and JAX, such as "cuda".
+    range, max_length, masks:
+        The subject's contract: what these exclude is not tried.
+    budget:
+        How many roundings are allowed: 16 by default, and 4 in 16 bits.
+    strict:
+        Makes a warning count against `Report.conforms`.
+    timeout:
+        Seconds allowed for one call.
+    json, html:
+        Files to write the report to.
+    on_progress:
+        Called with the fraction done.
+    """
+    if formula is not None and function is None:
+        operation, function = None, cast(Function, operation)
+    if function is None:
+        raise UsageError("Give an operation and the function to audit.")
+    params = dict(params or {})
+    operation = _operation(operation, formula, scale).with_parameters(params)
+    write = report_writer(json, html)
+    scalars = {name: float(x) for name, x in params.items() if name not in operation.parameters}
+    contract = Contract(range, max_length, masks, scalars)
+    whole_number("seed", seed, least=0)
+    target = Target(function, vjp, framework, kwargs or {}, device and str(device), timeout)
+    judge = Judge(budget, screens=not target.is_reference)
+    formats = list(dict.fromkeys(map(dtype_named, _listed("dtypes", dtypes) or DEFAULT_DTYPES)))
+    asked = _asked_checks(operation, _listed("checks", checks), vjp is not None)
+    probe = next(cases(operation, _likeliest(formats), "value", contract, seed, thin=True), None)
+    with Subject(target, operation, probe) as subject:
+        chosen = _available_checks(operation, subject, asked)
+        plan = [(dtype, check) for dtype in formats for check in chosen]
+        sections: list[Section] = []
+        for dtype, check in plan:
+            if any(finding.kind in FATAL for done in sections for finding in done.findings):
+                sections.append(Section(dtype.name, check, "not-run", notes=("It stopped early.",)))
+                continue
+            examine = partial(_examine, subject, operation, dtype, check, contract, seed)
+            sections.append(judge.presiding_over(examine))
+            on_progress(len(sections) / len(plan))
+    report = Report(
+        operation.name,
+        target.name,
+        tuple(sections),
+        subject.framework,
+        seed,
+        strict,
+        budget,
+        dict(operation.parameters),
+        tuple(contract.exclusions()),
+        tuple(_untried(operation, chosen, asked, max_length)),
+    )
+    _require_evidence(report)
+    write(report)
+    return report
+
+
+def assert_conforms(operation: str | Operation, function: Function, **options: Any) -> Report:
+    """`audit`, raising AssertionError with the report on a failure (or a warning, if `strict`)."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    report = audit(operation, function, **options)
+    if not report.conforms:
+        raise AssertionError(str(report))
+    return report
+
+
+def _operation(operation: Any, formula: str | None, scale: float | None) -> Operation:
+    if formula is None:
+        if scale is not None:
+            raise UsageError("A scale can be set only for a formula.")
+        return operation_named(operation)
+    if operation is not None:
+        raise UsageError("Give an operation or a formula, not both.")
+    from verify.formulas import operation_for  # SymPy is slow to import
+
+    return operation_for(formula, 1.0 if scale is None else scale)
+
+
+def _examine(
+    subject: Subject,
+    operation: Operation,
+    dtype: Dtype,
+    check: str,
+    contract: Contract,
+    seed: int,
+    judge: Judge,
+) -> Section:
+    reference = operation.reference if check == "value" else operation.reference_vjp
+    found = cases(operation, dtype, check, contract, seed, thin=not (judge.screens and reference))
+    section = Examination(subject, judge, contract).run(found, dtype.name, check)
+    if section.status == "pass" and not section.judged:
+        return Section(dtype.name, check, "not-run", notes=("No input keeps to the contract.",))
+    return section
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if values is None:
+        return []
+    listed = (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+    if not listed:
+        raise UsageError(f"{name} is empty, so nothing would be judged.")
+    return listed
+
+
+def _likeliest(dtypes: list[Dtype]) -> Dtype:
+    """The dtype that a subject is likeliest to support."""
+    return DTYPES["float32"] if DTYPES["float32"] in dtypes else dtypes[0]
+
+
+def _asked_checks(operation: Operation, checks: list[str], has_vjp: bool) -> list[str]:
+    for check in checks:
+        if check not in CHECKS:
+            raise unknown("check", str(check), CHECKS)
+    if not operation.differentiated and ("gradient" in checks or has_vjp):
+        raise UsageError(f"{operation.name} has no gradient to check.")
+    return [check for check in CHECKS if check in checks]
+
+
+def _available_checks(operation: Operation, subject: Subject, asked: list[str]) -> list[str]:
+    if "gradient" in asked and not subject.differentiates:
+        raise UsageError(
+            "A NumPy function has no gradient to check. Name a backward with --vjp, or another"
+            " --framework."
+        )
+    return asked or list(CHECKS[: 1 + (subject.differentiates and operation.differentiated > 0)])
+
+
+def _untried(
+    operation: Operation, chosen: list[str], asked: list[str], max_length: int | None
+) -> Iterable[str]:
+    if operation.differentiated and not asked and "gradient" not in chosen:
+        yield "The gradient was not checked: name a backward with --vjp."
+    for check in chosen if operation.acts_on_rows else ():
+        if (longest := operation.longest_row(check)) < min(max_length or 2**17, 2**17):
+            yield f"The {check} was tried on rows of up to {longest}, since its bound is derived."
+
+
+def _require_evidence(report: Report) -> None:
+    if not report.judged and report.verdict != "fail":
+        reasons = [
+            f"{s.dtype} is {s.status}: {' '.join(s.notes)}" for s in report.sections if s.notes
+        ]
+        reasons += [finding.summary for finding in report.findings]
+        raise UsageError(f"Nothing was judged. {' '.join(dict.fromkeys(reasons))}")

@@ -1,0 +1,215 @@
+"""Runs a subject on the cases of one check in one dtype, and investigates what goes wrong."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from verify.case import Case
+from verify.contract import Contract
+from verify.judging.conclusion import Investigator, conclude, finding
+from verify.judging.diagnosis import Diagnosis, only_at_rank
+from verify.judging.extent import Extent
+from verify.judging.findings import Example, Finding, Section, Verdict
+from verify.judging.grading import Judgement
+from verify.judging.judge import Judge
+from verify.judging.ledger import KINDS, Ledger, Sighting, kinds_of
+from verify.operation import Domain
+from verify.reports.reproducer import script
+from verify.search.shrink import Shrinker, resized
+from verify.subjects.subject import Mishap, Reply, Subject
+
+_REPEATED_UP_TO = 2**14
+"""Calls with at most this many input values are made twice."""
+_REFUSALS = 5
+"""A dtype is unsupported if this many first calls all say so."""
+_SHRINKING_CALLS = {"fail": 48, "warn": 10}
+FATAL = ("crash", "hang")
+_REMEDIES = {
+    "changed-input": Diagnosis("An operation in place, such as -= or out=.", "Work on a copy."),
+    "nondeterministic": Diagnosis("Randomness, state kept between calls, or unwritten memory.", ""),
+}
+
+
+@dataclass
+class _Incident:
+    """All the calls with one kind of mishap, and the smallest of them."""
+
+    case: Case
+    mishap: Mishap
+    extent: Extent = field(default_factory=Extent)
+
+
+class Examination(Investigator):
+    def __init__(self, subject: Subject, judge: Judge, contract: Contract) -> None:
+        self._subject, self._contract = subject, contract
+        self._ledger = Ledger(judge)
+        self._incidents: dict[tuple[str, Verdict], _Incident] = {}
+
+    def run(self, cases: Iterable[Case], dtype: str, check: str) -> Section:
+        refusals, short = [], []
+        for turn, case in enumerate(cases):
+            reply = self._subject(case)
+            if reply.mishap and reply.mishap.refuses_dtype and len(refusals) == turn:
+                refusals.append(reply.mishap.message.splitlines()[0])
+                if len(refusals) == _REFUSALS:
+                    return Section(dtype, check, "unsupported", notes=(refusals[0],))
+            self._take_down(case, reply)
+            if self._is_stopped:
+                break
+            if case.operation.acts_on_rows and case.size <= _REPEATED_UP_TO * 8 and case.count > 8:
+                short.append(case)
+        self._probe_the_edge(short)
+        others = [self._finding(verdict, seen) for (_, verdict), seen in self._incidents.items()]
+        section = conclude(self._ledger, dtype, check, self, others)
+        if self.result_dtype in (None, dtype):
+            return section
+        return replace(section, notes=(f"The results had dtype {self.result_dtype}.",))
+
+    @property
+    def _is_stopped(self) -> bool:
+        return any(kind in FATAL for kind, _ in self._incidents)
+
+    def _probe_the_edge(self, cases: list[Case]) -> None:
+        """If only large rows fail, tries the rows again just under the smallest that did.
+
+        The search spreads thinly over magnitudes, so it would overstate the clean region.
+        """
+        for _ in range(4):
+            edge = self._ledger.bad["fail"].least
+            for case in cases if 2 < edge < np.inf else ():
+                sizes = edge * np.linspace(0.75, 1, case.count)
+                moved = resized(case, sizes)
+                valid = moved.judgeable & moved.in_working_range & self._contract.admits(moved)
+                if valid.any() and not self._is_stopped:
+                    moved = moved.take(np.flatnonzero(valid))
+                    self._take_down(moved, self._subject(moved))
+            if not self._ledger.bad["fail"].least < 0.8 * edge:
+                return
+
+    def _take_down(self, case: Case, reply: Reply) -> None:
+        if reply.mishap:
+            self._note(case, reply.mishap, _verdict_for(reply.mishap, case))
+        if reply.got is None:
+            return
+        self.result_dtype = self.result_dtype or reply.dtype
+        first = self._ledger.record(case, reply.got)
+        if case.size > _REPEATED_UP_TO or reply.mishap:
+            return
+        again = self._subject(case)
+        if again.mishap:
+            self._note(case, again.mishap, _verdict_for(again.mishap, case))
+        elif not np.array_equal(again.got, reply.got, equal_nan=True):
+            kinds = np.append(kinds_of(first), kinds_of(self._ledger.record(case, again.got)))
+            fails = any(KINDS[kind][1] == "fail" for kind in np.unique(kinds))
+            mishap = Mishap("nondeterministic", "The same call gave different answers.")
+            self._note(case, mishap, "fail" if fails else "warn")
+
+    def _note(self, case: Case, mishap: Mishap, verdict: Verdict) -> None:
+        incident = self._incidents.setdefault((mishap.kind, verdict), _Incident(case, mishap))
+        incident.extent.add(case, np.arange(case.count))
+        if (case.length, case.size) < (incident.case.length, incident.case.size) and (
+            incident.case.size > 24
+        ):
+            incident.case, incident.mishap = case, mishap
+
+    def _shrinker(self, fails: Callable[[Case], bool], inside: bool, calls: int) -> Shrinker:
+        def admits(case: Case) -> bool:
+            allowed = case.judgeable & self._contract.admits(case)
+            return not self._subject.hung and (allowed & (case.in_working_range == inside)).all()
+
+        return Shrinker(fails, admits, calls)
+
+    def _finding(self, verdict: Verdict, incident: _Incident) -> Finding:
+        case, mishap = incident.case, incident.mishap
+
+        def recurs(candidate: Case) -> bool:
+            nonlocal mishap
+            seen = self._subject(candidate).mishap
+            if seen is None or seen.kind != mishap.kind:
+                return False
+            mishap = seen
+            return True
+
+        # Each crash costs a new process, and a wrong shape is clearest in the shape that showed it.
+        calls = {"exception": 48, "changed-input": 12, "crash": 16}.get(mishap.kind, 0)
+        shrinker = self._shrinker(recurs, bool(case.in_working_range.all()), calls)
+        if mishap.kind != "crash" or case.size > 24:
+            case = shrinker.rounder(shrinker.shorter(shrinker.fewer_items(case)))
+        example = Example(case.inputs(), case.upstream_input(), reproducer=self.reproducer(case))
+        diagnosis = _REMEDIES.get(mishap.kind)
+        if mishap.kind not in FATAL:
+            diagnosis = diagnosis or only_at_rank(incident.extent, self._ledger.tried)
+        cause, remedy = diagnosis or (None, None)
+        return finding(
+            case,
+            example,
+            example,
+            verdict=verdict,
+            kind=mishap.kind,
+            summary=mishap.message,
+            count=incident.extent.count,
+            cause=cause,
+            remedy=remedy or None,
+            traceback=mishap.traceback or None,
+        )
+
+    def _judged(self, case: Case) -> Judgement | None:
+        got = None if self._subject.hung else self._subject(case).got
+        if got is None:
+            return None
+        judgement = self._ledger.judge(case, got)
+        kinds = kinds_of(judgement)
+        for kind in np.unique(kinds):
+            self._ledger.mark(kind, case, kinds == kind)
+        return judgement
+
+    def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
+        """A smaller and rounder call with the same fault. It stays clear of the tolerance's edge."""
+        least = sighting.excess / 2 if keep_excess else min(sighting.excess, 2)
+        case, best = sighting.judgement.case, sighting
+
+        def shows(candidate: Case, item: int = 0) -> bool:
+            nonlocal best
+            seen = self._judged(candidate)
+            if seen is None or kinds_of(seen)[item] != kind or seen.excess[item] < least:
+                return False
+            best = Sighting(seen, item)
+            return True
+
+        calls = 8 if keep_excess else _SHRINKING_CALLS[KINDS[kind][1]]
+        shrinker = self._shrinker(shows, bool(case.in_working_range[sighting.item]), calls)
+        if not shows(smaller := case.take([sighting.item])):
+            if shows(moved := case.take(np.roll(np.arange(case.count), -sighting.item))):
+                smaller = shrinker.fewer_items(moved, kept=1)
+            else:  # its place in the batch matters, and perhaps only that
+                copies = replace(case.take([sighting.item] * case.count), batch=case.batch)
+                if case.size > 24:
+                    shows(copies, sighting.item)
+                return best
+        if keep_excess:
+            shrinker.rounder(smaller)
+        elif KINDS[kind][1] == "warn":
+            shrinker.rounder(smaller if smaller.length <= 8 else shrinker.shorter(smaller))
+        else:
+            shrinker.rounder(shrinker.nearer_one(shrinker.shorter(smaller)))
+        return best
+
+    def is_right_when_alone(self, sighting: Sighting) -> bool:
+        """Vector and scalar code paths round differently, so a small excess is no evidence."""
+        case = sighting.judgement.case
+        erratic = any(kind == "nondeterministic" for kind, _ in self._incidents)
+        if erratic or case.batch == (1,) or case.operation.problems or sighting.excess < 2:
+            return False
+        alone = self._judged(case.take([sighting.item]))
+        return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
+
+    def reproducer(self, case: Case) -> str:
+        return script(self._subject, case)
+
+
+def _verdict_for(mishap: Mishap, case: Case) -> Verdict:
+    """Libraries disagree on where the classes go beyond rank 2, so refusing that only warns."""
+    with_labels = Domain.LABEL in case.operation.domains
+    excusable = not case.in_working_range.any() or (with_labels and len(case.batch) != 1)
+    return "warn" if mishap.kind == "exception" and excusable else "fail"

@@ -1,0 +1,145 @@
+"""Turns a ledger into findings, each confirmed with Arb."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from verify.case import Case
+from verify.judging.diagnosis import Evidence, diagnose
+from verify.judging.extent import clean_regions
+from verify.judging.findings import Example, Finding, Section, worst_of
+from verify.judging.grading import Symptom, broken_invariants
+from verify.judging.ledger import KINDS, Ledger, Sighting
+
+_SUMMARIES = {
+    Symptom.RELATIVE_ACCURACY: "loses relative accuracy, though the error is small in absolute terms",
+    Symptom.NAN_AT_INFINITE_SLOPE: "is NaN at a zero, where the true slope is infinite",
+    Symptom.INACCURATE: "is off by more than the allowed error",
+    Symptom.INFINITY: "is infinite where it should not be",
+    Symptom.NAN: "is NaN",
+}
+
+
+class Investigator:
+    """What can be learned about a sighting. This one has no subject to call again."""
+
+    result_dtype: str | None = None
+
+    def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
+        return Sighting(sighting.alone, 0, sighting.origin)
+
+    def is_right_when_alone(self, sighting: Sighting) -> bool:
+        return False
+
+    def reproducer(self, case: Case) -> str | None:
+        return None
+
+
+def conclude(
+    ledger: Ledger,
+    dtype: str,
+    check: str,
+    investigator: Investigator | None = None,
+    others: Sequence[Finding] = (),
+) -> Section:
+    """`others` are the findings that are not about the numbers returned."""
+    investigator = investigator or Investigator()
+    kinds = sorted(ledger.troubles, reverse=True)
+    findings = [*others, *(_finding(ledger, kind, investigator) for kind in kinds)]
+    findings.sort(key=lambda f: (f.verdict != "fail", f.kind == KINDS[-1][0]))
+    status = worst_of(finding.verdict for finding in findings)
+    regions: list[str] = []
+    if status != "pass" and ledger.bad[status].count and ledger.tried.count and not others:
+        example = next(iter(ledger.troubles.values())).picks["smallest"][1].judgement.case
+        on_rows, word = example.operation.acts_on_rows, "failure" if status == "fail" else "warning"
+        places = clean_regions(ledger.bad[status], ledger.tried, on_rows=on_rows)
+        regions = [f"no {word} seen {place}" for place in places]
+    elif [finding.kind for finding in findings] == [KINDS[-1][0]] and ledger.tried.count:
+        regions = ["no warning seen in the working range"]
+    excess = ledger.largest_excess if ledger.tried.count else None
+    return Section(
+        dtype, check, status, ledger.judged, excess, (*regions,), (), (*findings,), ledger.samples
+    )
+
+
+def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
+    trouble, (name, verdict) = ledger.troubles[kind], KINDS[kind]
+    first, furthest = (trouble.picks[role][1] for role in ("smallest", "worst"))
+    smallest = worst = _confirmed(ledger, investigator.reduced(first, kind, keep_excess=False))
+    if furthest.excess > 2 * smallest.excess:
+        worst = _confirmed(ledger, investigator.reduced(furthest, kind, keep_excess=True))
+    case, alone = smallest.judgement.case, smallest.alone
+    evidence = Evidence(
+        alone,
+        alone if worst is smallest else worst.alone,
+        trouble.extent,
+        ledger.tried,
+        investigator.is_right_when_alone(smallest),
+        investigator.result_dtype,
+    )
+    cause, remedy = diagnose(evidence) or (None, None)
+    if evidence.symptom is Symptom.INVARIANT:
+        broken = broken_invariants(ledger.judge.rule(alone.case), alone.got)
+        what = f"breaks the invariant that {next(text for text, b in broken.items() if b[0])}"
+    else:
+        what = _SUMMARIES[evidence.symptom]
+    where = "Outside the working range, the" if kind == len(KINDS) - 1 else "The"
+    example = _example(smallest, investigator)
+    return finding(
+        case,
+        example,
+        example if worst is smallest else _example(worst, investigator),
+        verdict=verdict,
+        kind=name,
+        summary=f"{where} {'result' if case.upstream is None else 'gradient'} {what}.",
+        count=trouble.extent.count,
+        cause=cause,
+        remedy=remedy or None,
+    )
+
+
+def finding(case: Case, smallest: Example, worst: Example, **details: Any) -> Finding:
+    return Finding(
+        **{field.name: getattr(smallest, field.name) for field in fields(Example)},
+        operation=case.operation.name,
+        check=case.check,
+        dtype=case.dtype.name,
+        arguments=tuple(case.operation.arguments),
+        worst=worst,
+        **details,
+    )
+
+
+def _confirmed(ledger: Ledger, sighting: Sighting) -> Sighting:
+    exact = ledger.judge.confirm(sighting.alone)
+    return replace(sighting, judgement=sighting.judgement.updated([sighting.item], exact))
+
+
+def _example(sighting: Sighting, investigator: Investigator) -> Example:
+    judgement, item = sighting.judgement, sighting.item
+    case = judgement.case
+    with np.errstate(all="ignore"):
+        ratios = judgement.error[item] / judgement.allowed[item]
+    column, start = int(np.argmax(ratios)), 0
+    for which, shape in enumerate(case.result_shapes):  # noqa: B007
+        width = prod(shape) // case.count
+        if column < start + width:
+            break
+        start += width
+    tables = (judgement.got, judgement.expected, judgement.allowed)
+    got, expected, allowed = (table[:, start : start + width].reshape(shape) for table in tables)
+    return Example(
+        case.inputs(),
+        case.upstream_input(),
+        got,
+        expected,
+        allowed,
+        argument=None if case.upstream is None else list(case.operation.arguments)[which],
+        index=tuple(map(int, np.unravel_index(item * width + column - start, shape))),
+        excess=float(ratios[column]),
+        reproducer=investigator.reproducer(case),
+        origin=sighting.origin,
+    )

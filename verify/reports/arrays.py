@@ -1,0 +1,55 @@
+"""Arrays as short text: for reading, and as NumPy source that rebuilds them exactly."""
+
+from typing import Any
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.dtypes import Dtype
+
+_IN_FULL = 16
+"""Up to this many entries are simply listed."""
+
+
+def _listed(values: Array, dtype: Dtype | None, names: str = "") -> str:
+    """Nested lists of the shortest decimals; `names` prefixes inf and nan."""
+    if np.ndim(values):
+        return f"[{', '.join(_listed(part, dtype, names) for part in values)}]"
+    if dtype is None:
+        return str(values)
+    value = float(values)
+    if not np.isfinite(value):
+        return f"-{names}inf" if value < 0 else f"{names}{value}"
+    return repr(dtype.shortest(value))
+
+
+def as_source(array: Array, dtype: Dtype | None) -> str:
+    """An expression for a float64 array that rounds to this one, or for integers with no dtype."""
+    flat = array.ravel()
+    if flat.size <= _IN_FULL:
+        return f"np.array({_listed(array, dtype, 'np.')})"
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    if len(starts) == 1:
+        return f"np.full({array.shape}, {_listed(flat[0], dtype, 'np.')})"
+    if len(starts) * 3 < flat.size:
+        counts = np.diff(starts, append=flat.size).tolist()
+        return f"np.repeat({_listed(flat[starts], dtype, 'np.')}, {counts}).reshape{array.shape}"
+    for period in range(2, min(64, flat.size // 2) + 1):
+        if np.array_equal(flat[period:], flat[:-period]):
+            return f"np.resize({_listed(flat[:period], dtype, 'np.')}, {array.shape})"
+    return f"np.array({_listed(array, dtype, 'np.')})"
+
+
+def as_glance(value: Any, dtype: Dtype | None) -> str:
+    """One line, which leaves out the middle of a long array."""
+    array = np.asarray(value)
+    dtype = dtype if array.dtype.kind == "f" else None
+    if array.ndim == 2 and len(array) == 1 and array.size > _IN_FULL:
+        array = array[0]
+    if array.size <= _IN_FULL:
+        return _listed(array, dtype)
+    flat = array.ravel()
+    if (flat == flat[0]).all():
+        return f"{_listed(flat[0], dtype)} throughout, shape {np.shape(value)}"
+    ends = f"{_listed(flat[:3], dtype)[:-1]}, ..., {_listed(flat[-2:], dtype)[1:]}"
+    return f"{ends}, shape {np.shape(value)}"

@@ -1,0 +1,166 @@
+"""An audit's report, as text and as JSON."""
+
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.text import Text
+
+from verify.dtypes import DTYPES
+from verify.judging.findings import Example, Finding, Report, Section
+from verify.reports.arrays import as_glance
+from verify.reports.files import SCHEMA, require_folder, versions, write_json, write_whole
+
+COLORS = {"pass": "green", "warn": "yellow", "fail": "red"}
+_LONGEST_REPRODUCER = 6000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WIDTH = 100
+
+
+def printable(text: str) -> str:
+    """A subject's own text must not steer the terminal."""
+    escaped = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    return escaped.encode(errors="backslashreplace").decode()
+
+
+def report_writer(
+    json: str | PathLike[str] | None, html: str | PathLike[str] | None, command: str = "audit"
+) -> Callable[[Report], None]:
+    """Checks now that the files can be written, so that no long work is wasted."""
+    for path in filter(None, (json, html)):
+        require_folder(Path(path))
+    if html:
+        from verify.reports.html import audit_page
+
+    def write(report: Report) -> None:
+        if json:
+            write_json(Path(json), as_json(report, command))
+        if html:
+            write_whole(Path(html), audit_page(report).encode(errors="backslashreplace"))
+
+    return write
+
+
+def as_json(report: Report, command: str = "audit") -> dict[str, Any]:
+    library = [report.framework] if report.framework in ("autograd", "jax", "torch") else []
+    return {
+        "schema": SCHEMA,
+        "command": command,
+        "verdict": report.verdict,
+        "versions": versions(library),
+        **_fields(report, "sections"),
+        "judged": report.judged,
+        "sections": [section_record(section) for section in report.sections],
+        "findings": [finding_record(finding) for finding in report.findings],
+    }
+
+
+def _fields(value: Any, *but: str) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in but}
+
+
+def section_record(section: Section) -> dict[str, Any]:
+    return _fields(section, "findings", "samples")
+
+
+def finding_record(finding: Finding) -> dict[str, Any]:
+    heading = {key: getattr(finding, key) for key in ("operation", "verdict", "kind")}
+    return heading | _fields(finding) | {"worst": _fields(finding.worst)}
+
+
+def as_text(report: Report) -> Text:
+    """A fault that recurs in another dtype, or a warning beside a failure, is told briefly."""
+    text = Text()
+    how = [f for f in (report.framework, report.seed is not None and f"seed {report.seed}") if f]
+    how += [f"{name}={value:g}" for name, value in report.parameters.items()]
+    how += [f"budget {report.budget:g}"] if report.budget else []
+    title = f"{report.operation}: {report.subject}" + (f" ({', '.join(how)})" if how else "")
+    text.append(printable(title) + "\n", "bold")
+    told: set[tuple[str, str, str]] = set()
+    for finding in report.findings:
+        key = (finding.check, finding.kind, finding.verdict)
+        brief = key in told or finding.verdict != report.verdict
+        told.add(key)
+        text.append(f"\n{finding.verdict.upper()}", f"bold {COLORS[finding.verdict]}")
+        heading = f"{finding.dtype} {finding.check}: {finding.summary}"
+        text.append(printable(f"  {heading}\n"), "bold")
+        text.append(printable("".join(f"{line}\n" for line in _details(finding, brief))))
+    text.append("\n")
+    for section in report.sections:
+        text.append(f"{section.dtype:9}{section.check:10}")
+        text.append(f"{section.status:6}", COLORS.get(section.status, "dim"))
+        text.append(printable(f" {'; '.join(_remarks(section))}".rstrip()) + "\n")
+    if report.excluded:
+        text.append(f"Excluded, as asked: {'; '.join(report.excluded)}.\n")
+    text.append("".join(f"{note}\n" for note in report.notes))
+    counts = [sum(f.verdict == verdict for f in report.findings) for verdict in ("fail", "warn")]
+    words = zip(counts, ("failure", "warning"), strict=True)
+    tally = ", ".join(f"{n} {word}{'s' * (n != 1)}" for n, word in words if n)
+    strictly = " (an error under --strict)" if report.verdict == "warn" and report.strict else ""
+    text.append(f"\n{report.verdict.upper()}{strictly}", f"bold {COLORS[report.verdict]}")
+    return text.append(f": {tally or 'nothing found'} in {report.judged:,} values judged.")
+
+
+def _remarks(section: Section) -> Iterator[str]:
+    if section.judged:
+        yield f"{section.judged:>9,} values"
+    if section.status == "pass" and section.largest_excess is not None:
+        yield f"largest error {section.largest_excess:.2g} of the allowed"
+    yield from section.regions
+    yield from (note[0].lower() + note[1:].removesuffix(".") for note in section.notes)
+
+
+def _labeled(label: str, content: str, *, wrap: bool = False) -> Iterator[str]:
+    lines = textwrap.wrap(content, _WIDTH - 13) if wrap else content.splitlines()
+    for number, line in enumerate(lines):
+        yield f"  {'' if number else label:11}{line}"
+
+
+def _details(finding: Finding, brief: bool) -> Iterator[str]:
+    distinct = finding.worst.excess != finding.excess
+    yield from _labeled("smallest", "\n".join(describe(finding, finding)))
+    if brief:
+        return
+    if distinct:
+        yield from _labeled("worst", "\n".join(describe(finding.worst, finding)))
+    yield from _labeled("cause", finding.cause or "", wrap=True)
+    yield from _labeled("remedy", finding.remedy or "", wrap=True)
+    yield from _labeled("traceback", finding.traceback or "")
+    if finding.reproducer and len(finding.reproducer) > _LONGEST_REPRODUCER:
+        yield from _labeled(
+            "reproduce", "The script is long: see the finding's `reproducer` (--json)."
+        )
+    elif finding.reproducer:
+        yield from ("", "# To reproduce:", finding.reproducer)  # not indented, so that it can be pasted
+
+
+def describe(example: Example, finding: Finding) -> Iterator[str]:
+    """The call, and a line on its entry that is furthest off."""
+    dtype = DTYPES[finding.dtype]
+    named = [*zip(finding.arguments, example.inputs, strict=True), ("upstream", example.upstream)]
+    shown = [
+        f"{name} = {x if isinstance(x, float) else as_glance(x, dtype)}"
+        for name, x in named
+        if x is not None
+    ]
+    place = f"  ({example.origin})" if example.origin else ""
+    yield (", " if sum(map(len, shown)) < 80 else "\n").join(shown) + place
+    if example.got is None or example.index is None:
+        return
+    tables = (example.got, example.expected, example.allowed)
+    got, true, allowed = (float(table[example.index]) for table in tables)
+    which = f" at {list(example.index)}" if np.size(example.got) > 1 else ""
+    which += f" in {example.argument}" if example.argument and len(finding.arguments) > 1 else ""
+    digits = 17 if dtype.bits == 64 else 9 if dtype.bits == 32 else 6
+    got_text = repr(dtype.shortest(got)) if dtype.bits > 16 else f"{got:.{digits}g}"
+    true_text = repr(float(f"{true:.{digits}g}"))
+    excess = example.excess or 0
+    times = f", exceeded {excess:.3g} times" if 1 < excess < np.inf else ""
+    yield f"got {got_text}{which}, true value {true_text}, allowed error {allowed:.2g}{times}"
+    if finding.kind == "invariant" and np.size(example.got) > 1:
+        yield f"the entries sum to {np.sum(example.got):.{digits}g}"

@@ -1,0 +1,35 @@
+"""An operation's contract, as `dlverify show` and the manual state it."""
+
+from collections.abc import Iterator
+
+from verify.operation import Operation
+
+RULE = (
+    "allowed = budget u (|y| + sensitivity) + n min(u, 2^-24) terms + floor, for the true result y,"
+    " the unit roundoff u and n terms summed. w is the upstream gradient. An error that is allowed"
+    " only once the natural scale is added to |y| is a warning."
+)
+_DERIVED = "The sensitivity is derived from the formula, and the natural scale is {scale:g}{times}."
+
+
+def contract(operation: Operation) -> Iterator[tuple[str, str]]:
+    """Labels with their texts."""
+    yield "definition", operation.definition
+    yield "layout", f"It {operation.layout.value}."
+    for name, domain in operation.arguments.items():
+        yield name, domain.value
+    differentiated = list(operation.arguments)[: operation.differentiated]
+    yield "gradient", f"in {', '.join(differentiated)}" if differentiated else "not audited"
+    yield "value bound", _bound(operation, operation.bound, "")
+    if differentiated:
+        yield "gradient bound", _bound(operation, operation.gradient_bound, " |w|")
+    for statement, _ in (*operation.invariants, *operation.gradient_invariants):
+        yield "invariant", statement
+    if operation.remedy:
+        yield "stable form", operation.remedy
+
+
+def _bound(operation: Operation, bound: object, times: str) -> str:
+    if bound is None:
+        return _DERIVED.format(scale=operation.scale, times=times * bool(operation.scale))
+    return " ".join((bound.__doc__ or "Stated by the operation.").split("\n\n")[0].split())
