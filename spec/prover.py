@@ -14,6 +14,9 @@ from spec.witnesses import matrix_instance, points
 
 Decision = bool | None
 
+_NOISE = sp.Rational(1, 10**12)
+"""A true zero can come back this large from functions whose error evalf does not track."""
+
 
 def decide(step: Assertion) -> Decision:
     match step:
@@ -62,9 +65,16 @@ def _same(left: Any, right: Any, given: Any = None) -> Decision:
     if left.has(sp.MatrixSymbol) or right.has(sp.MatrixSymbol):
         return _same_at_all_sizes(left, right, given)
     if left.is_Matrix:
-        left, right = left.as_explicit(), right.as_explicit()
-        return bool(left.shape == right.shape) and _all(map(_same_scalar, left, right))
+        return _same_matrix(left, right)
     return _same_scalar(left, right)
+
+
+def _same_matrix(left: Any, right: Any) -> Decision:
+    if left.shape != right.shape:
+        return False
+    if sp.Tuple(*left.shape).free_symbols:  # such as zero or identity matrices of any size
+        return True if left == right or (left - right).doit().is_ZeroMatrix else None
+    return _all(map(_same_scalar, left.as_explicit(), right.as_explicit()))
 
 
 def _evaluated(value: Any, given: Any) -> Any:
@@ -108,7 +118,7 @@ def _same_scalar(left: Any, right: Any) -> Decision:
         return False
     if any(sign != 0 for sign in _signs(difference)):
         return False
-    for rewrite in (sp.expand, _cancel, _cancel_exponentials, sp.simplify):
+    for rewrite in (sp.expand, _cancel, _cancel_exponentials, _split_logarithms, sp.simplify):
         if rewrite(difference) == 0:
             return True
     return None
@@ -120,6 +130,13 @@ def _cancel(expression: Any) -> Any:
 
 def _cancel_exponentials(expression: Any) -> Any:
     return _cancel(sp.expand_log(expression.rewrite(sp.exp)))
+
+
+def _split_logarithms(expression: Any) -> Any:
+    """Take common factors out of each logarithm. Only those known to be positive are split off."""
+    return _cancel(
+        expression.replace(sp.log, lambda x: sp.expand_log(sp.log(sp.together(sp.expand(x)))))
+    )
 
 
 def _ordered(left: Any, right: Any, strict: bool, given: Any) -> Decision:
@@ -145,9 +162,11 @@ def _signs(expression: Any) -> Iterable[int]:
         return
     for point in points(expression):
         try:
+            rough = expression.xreplace({x: at.evalf(40) for x, at in point.items()}).evalf(40)
+            if rough.is_Number and abs(rough) < _NOISE:
+                continue  # strict evaluation is slowest at a true zero
             value = expression.xreplace(point).evalf(15, strict=True, maxn=60)
         except (sp.PrecisionExhausted, TypeError, ValueError):
             continue
-        # A true zero can come back as noise from functions that evalf does not track.
-        if value.is_Float and abs(value) > sp.Rational(1, 10**12):
+        if value.is_Float and abs(value) > _NOISE:
             yield 1 if value > 0 else -1

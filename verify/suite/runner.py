@@ -53,10 +53,10 @@ def settle(
     undecided = []
     try:
         decided = derive(derivation) if derivation else []
+        steps = tuple(shown(step, decision, typeset=typeset) for step, decision in decided)
     except Exception as error:
-        decided = []
+        decided, steps = [], ()
         undecided.append(f"The derivation raised {type(error).__name__}: {error}")
-    steps = tuple(shown(step, decision, typeset=typeset) for step, decision in decided)
     for number, step in enumerate(steps, 1):
         if step.holds is False:
             failed.append(f"Step {number} is false: {step.reason}")

@@ -1,6 +1,5 @@
 """Numerical checks, one module a topic. `spec` has the claims in a module of the same name."""
 
-# fmt: off
 TOPICS = (
     "regression",
     "units",
@@ -41,4 +40,5 @@ TOPICS = (
     "structure_learning",
     "gaussian_mixtures",
     "discrete_sampling",
+    "operations",
 )
