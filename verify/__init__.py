@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from verify.judging.findings import Example, Finding, Report, Section
     from verify.operation import Bound, Domain, Invariant, Layout, Operation, Problems
     from verify.operations import OPERATIONS
+    from verify.surveying.results import Survey
+    from verify.surveying.running import survey
 
 __version__ = "0.1.0"
 
@@ -31,11 +33,13 @@ __all__ = [
     "Problems",
     "Report",
     "Section",
+    "Survey",
     "UsageError",
     "assert_accurate",
     "assert_conforms",
     "audit",
     "strategies",
+    "survey",
 ]
 
 _HOMES = {
@@ -45,6 +49,8 @@ _HOMES = {
     "judging.findings": ["Example", "Finding", "Report", "Section"],
     "operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
     "operations": ["OPERATIONS"],
+    "surveying.results": ["Survey"],
+    "surveying.running": ["survey"],
 }
 
 require_own_packages()

@@ -1,0 +1,66 @@
+"""`dlverify survey`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
+
+
+@click.command()
+@click.argument("libraries", nargs=-1, metavar="[LIBRARY]...")
+@click.option(
+    "--baseline",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="An earlier --json report. Fail only on what got worse.",
+)
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    metavar="D",
+    help="float64, float32, float16 or bfloat16; repeatable (all).",
+)
+@click.option(
+    "--operation", "operations", multiple=True, metavar="OP", help="Only this; repeatable (all)."
+)
+@click.option("--timeout", type=float, default=600, metavar="S", help="Seconds for one cell (600).")
+@seed_option
+@jobs_option
+@json_option
+@html_option
+def survey(
+    libraries: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    operations: tuple[str, ...],
+    json_path: Path | None,
+    html_path: Path | None,
+    **options: Any,
+) -> None:
+    """Audit the installed libraries.
+
+    LIBRARY is numpy, scipy, torch, jax, optax, sklearn or autograd. With none, all that are
+    installed are surveyed.
+
+    \b
+    dlverify survey torch --dtype float32 --operation logsumexp
+    dlverify survey scipy --json baseline.json
+    dlverify survey scipy --baseline baseline.json
+    """
+    from verify.reports.survey import as_text
+    from verify.surveying import running
+
+    with progress("Surveying", 1) as advance:
+        result = running.survey(
+            libraries or None,
+            dtypes=dtypes or None,
+            operations=operations or None,
+            json=json_path,
+            html=html_path,
+            on_progress=advance,
+            **options,
+        )
+    console().print(as_text(result), soft_wrap=True)
+    raise SystemExit(0 if result.conforms else 1)

@@ -1,0 +1,41 @@
+"""JAX, called eagerly."""
+
+from verify.surveying.bindings import Bindings, Call
+
+_ONE_HEAD = """
+def one_head(q, k, v):
+    # JAX wants values as wide as the keys. Columns of zeros change nothing.
+    width = max(k.shape[1], v.shape[1])
+    padded = [jnp.pad(x, ((0, 0), (0, width - x.shape[1])))[:, None] for x in (q, k, v)]
+    return jax.nn.dot_product_attention(*padded, scale=k.shape[1] ** -0.5)[:, 0, : v.shape[1]]
+"""
+
+BINDINGS = Bindings(
+    "jax",
+    framework="jax",
+    imports="import jax\nimport jax.numpy as jnp",
+    calls={
+        "sigmoid": "jax.nn.sigmoid(x)",
+        "log_sigmoid": "jax.nn.log_sigmoid(x)",
+        "softplus": "jax.nn.softplus(x)",
+        "tanh": "jnp.tanh(x)",
+        "relu": "jax.nn.relu(x)",
+        "hard_tanh": "jax.nn.hard_tanh(x)",
+        "absolute": "jnp.abs(x)",
+        "silu": "jax.nn.silu(x)",
+        "gelu": "jax.nn.gelu(x, approximate=False)",
+        "gelu_tanh": "jax.nn.gelu(x, approximate=True)",
+        "maxout": "jnp.max(x, axis=-1)",
+        "softmax": "jax.nn.softmax(x)",
+        "log_softmax": "jax.nn.log_softmax(x)",
+        "logsumexp": "jax.nn.logsumexp(x, axis=-1)",
+        "entropy": "jax.scipy.special.entr(p).sum(axis=-1)",
+        "kl_divergence": "jax.scipy.special.rel_entr(p, q).sum(axis=-1)",
+        "variance": "jnp.var(x, axis=-1)",
+        "l2_norm": "jnp.linalg.norm(x, axis=-1)",
+        "layer_norm": "jax.nn.standardize(x)",
+        "least_squares": "jnp.linalg.lstsq(X, y)[0]",
+        "newton_step": "jnp.linalg.solve(H, -g)",
+        "attention": Call("one_head(q, k, v)", _ONE_HEAD),
+    },
+)

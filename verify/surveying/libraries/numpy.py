@@ -1,0 +1,23 @@
+"""NumPy."""
+
+from verify.surveying.bindings import NUMPY_DTYPES, Bindings
+
+BINDINGS = Bindings(
+    "numpy",
+    framework="numpy",
+    imports="import numpy as np",
+    dtypes=NUMPY_DTYPES,
+    calls={
+        "softplus": "np.logaddexp(x, 0)",
+        "tanh": "np.tanh(x)",
+        "relu": "np.maximum(x, 0)",
+        "hard_tanh": "np.clip(x, -1, 1)",
+        "absolute": "np.abs(x)",
+        "maxout": "np.max(x, axis=-1)",
+        "logsumexp": "np.logaddexp.reduce(x, axis=-1)",
+        "variance": "np.var(x, axis=-1)",
+        "l2_norm": "np.linalg.norm(x, axis=-1)",
+        "least_squares": "np.linalg.lstsq(X, y)[0]",
+        "newton_step": "np.linalg.solve(H, -g)",
+    },
+)

@@ -1,0 +1,165 @@
+"""`survey`."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from verify.auditing import _listed
+from verify.dtypes import DTYPES, dtype_named
+from verify.errors import UsageError, positive_number, unknown, whole_number
+from verify.operations import OPERATIONS, operation_named
+from verify.reports.survey import as_json, survey_writer
+from verify.surveying import baseline as baselines
+from verify.surveying.bindings import Bindings
+from verify.surveying.libraries import LIBRARIES
+from verify.surveying.results import Cell, Library, Survey
+from verify.surveying.supervision import Task, carry_out
+
+Outcome = tuple[Library, list[Cell]]
+
+
+def survey(
+    libraries: Iterable[str | Bindings] | None = None,
+    *,
+    dtypes: Iterable[Any] | None = None,
+    operations: Iterable[str] | None = None,
+    baseline: str | PathLike[str] | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    timeout: float = 600.0,
+    json: str | PathLike[str] | None = None,
+    html: str | PathLike[str] | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Survey:
+    """Audit each operation that each library offers, in each dtype.
+
+    A wrong call, an unusable baseline, and a survey that judged nothing raise `UsageError`.
+
+    libraries:
+        Import names. By default all that are known, and those not installed are passed over.
+    dtypes, operations:
+        Limit the survey to these.
+    baseline:
+        An earlier JSON report. `Survey.conforms` then says whether nothing got worse.
+    jobs, executor:
+        How many processes run at once (one a core, up to 4), or any executor to share out the
+        work. The result depends on neither.
+    timeout:
+        Seconds allowed for importing a library, and for one cell.
+    json, html:
+        Files to write the report to.
+    on_progress:
+        Called with the fraction done.
+    """
+    named = {bindings.name: bindings for bindings in map(_known, _listed("libraries", libraries))}
+    scope = baselines.Scope(
+        list(named),
+        [operation_named(name).name for name in _listed("operations", operations)],
+        [dtype_named(dtype).name for dtype in _listed("dtypes", dtypes)],
+    )
+    whole_number("seed", seed, least=0)
+    positive_number("timeout", timeout)
+    if jobs is not None:
+        whole_number("jobs", jobs, least=1)
+    write = survey_writer(json, html)
+    old = None if baseline is None else baselines.read(Path(baseline))
+    if old and not any(map(scope.includes, old.checks)):
+        raise UsageError(f"The baseline {baseline} judged nothing that this survey asks for.")
+    tasks = _plan((named or LIBRARIES).values(), scope, int(seed), timeout)
+    if executor is None:
+        outcomes = _on_threads(tasks, jobs or min(os.cpu_count() or 1, 4), on_progress)
+    else:
+        outcomes = _on_executor(tasks, executor, on_progress)
+    result = _assembled(outcomes, int(seed), required=bool(named))
+    _require_evidence(result)
+    if old:
+        new = baselines.Standing.of(as_json(result))
+        failing = [library.name for library in result.libraries if library.fails]
+        comparison = baselines.compare(str(baseline), old, new, scope, failing)
+        result = replace(result, comparison=comparison)
+    write(result)
+    return result
+
+
+def _known(library: str | Bindings) -> Bindings:
+    if isinstance(library, Bindings):
+        return library
+    if str(library) not in LIBRARIES:
+        raise unknown("library", str(library), LIBRARIES)
+    return LIBRARIES[library]
+
+
+def _plan(
+    libraries: Iterable[Bindings], scope: baselines.Scope, seed: int, timeout: float
+) -> list[Task]:
+    tasks = []
+    for bindings in libraries:
+        for dtype in bindings.dtypes:
+            asked = [op for op in bindings.calls if scope.includes((bindings.name, op, dtype))]
+            tasks += [Task(bindings, dtype, tuple(asked), seed, timeout)] if asked else []
+    if not tasks:
+        raise UsageError("Nothing would be judged: no library offers that operation and dtype.")
+    return tasks
+
+
+def _on_threads(
+    tasks: list[Task], jobs: int, on_progress: Callable[[float], None]
+) -> list[Outcome]:
+    """Each thread only waits for its task's process."""
+    stop, lock = threading.Event(), threading.Lock()
+    done = [0] * len(tasks)
+
+    def advance(index: int, cells: int) -> None:
+        with lock:
+            done[index] = cells
+            on_progress(sum(done) / sum(len(task.operations) for task in tasks))
+
+    def run(index: int) -> Outcome:
+        outcome = carry_out(tasks[index], lambda: advance(index, done[index] + 1), stop)
+        advance(index, len(tasks[index].operations))
+        return outcome
+
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            return list(pool.map(run, range(len(tasks))))
+        finally:
+            stop.set()
+
+
+def _on_executor(
+    tasks: list[Task], executor: Executor, on_progress: Callable[[float], None]
+) -> list[Outcome]:
+    futures = [executor.submit(carry_out, task) for task in tasks]
+    outcomes = []
+    try:
+        for future in futures:
+            outcomes.append(future.result())
+            on_progress(len(outcomes) / len(tasks))
+    finally:
+        for future in futures[len(outcomes) :]:
+            future.cancel()
+    return outcomes
+
+
+def _assembled(outcomes: list[Outcome], seed: int, *, required: bool) -> Survey:
+    libraries: dict[str, Library] = {}
+    for library, _ in outcomes:
+        if library.name not in libraries or library.status != "surveyed":
+            libraries[library.name] = replace(library, required=required)
+    rows, formats = list(OPERATIONS), list(DTYPES)
+    cells = [cell for _, found in outcomes for cell in found]
+    cells.sort(key=lambda cell: (rows.index(cell.operation), formats.index(cell.dtype)))
+    return Survey(tuple(libraries.values()), tuple(cells), seed)
+
+
+def _require_evidence(result: Survey) -> None:
+    if not result.judged and not any(f.verdict == "fail" for _, f in result.findings):
+        reasons = [f"{x.name}: {x.problem}" for x in result.libraries if x.problem]
+        reasons += [f"{c.library} {c.operation} {c.dtype}: {c.problem}" for c in result.cells]
+        raise UsageError("\n  ".join(["Nothing was judged.", *reasons]))

@@ -1,0 +1,89 @@
+"""The process that imports one library and audits it. It sends back one message a cell."""
+
+import faulthandler
+import re
+import sys
+from dataclasses import replace
+from importlib import metadata
+from multiprocessing.connection import Connection
+from typing import Any
+
+from verify.auditing import audit
+from verify.errors import UsageError
+from verify.judging.findings import Example, Finding, Report
+from verify.surveying.bindings import Bindings
+from verify.surveying.results import Cell, Library
+
+
+def serve(descriptor: int) -> None:
+    faulthandler.enable(all_threads=False)
+    connection = Connection(descriptor)
+    bindings, operations, dtype, seed = connection.recv()
+    library = _imported(bindings)
+    connection.send(library)
+    for operation in operations if library.status == "surveyed" else ():
+        connection.send(_audited(bindings, operation, dtype, seed))
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _imported(bindings: Bindings) -> Library:
+    try:
+        exec(bindings.imports, {})
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == bindings.name:
+            return Library(bindings.name, "missing", problem="It is not installed.")
+        return Library(bindings.name, "broken", problem=f"Importing it raised {_described(error)}")
+    return Library(bindings.name, "surveyed", _version(bindings.name))
+
+
+def _version(name: str) -> str | None:
+    try:
+        return str(getattr(sys.modules.get(name), "__version__", None) or metadata.version(name))
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def blank_cell(bindings: Bindings, operation: str, dtype: str, **fields: Any) -> Cell:
+    call = bindings.call(operation)
+    source = f"{call.helper.strip()}\n{call.expression}".strip()
+    return Cell(bindings.name, operation, dtype, source, trade_off=call.trade_off, **fields)
+
+
+def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
+    cell = blank_cell(bindings, operation, dtype, status="error")
+    try:
+        function = bindings.function(operation)
+    except ModuleNotFoundError as error:  # this part of the library has an optional dependency
+        return replace(cell, status="unsupported", problem=f"It needs {error.name}.")
+    try:
+        report = audit(
+            operation,
+            function,
+            framework=bindings.framework,
+            dtypes=[dtype],
+            checks=bindings.call(operation).checks,
+            seed=seed,
+        )
+    except UsageError as error:
+        if refusal := re.search(f"{dtype} is unsupported: (.*?)(?: {dtype} is |$)", str(error)):
+            return replace(cell, status="unsupported", problem=refusal[1])
+        return replace(cell, problem=str(error))
+    except Exception as error:
+        return replace(cell, problem=_described(error))
+    return replace(cell, status=report.verdict, report=_made_plain(report, bindings))
+
+
+def _made_plain(report: Report, bindings: Bindings) -> Report:
+    def script(example: Example, finding: Finding) -> str | None:
+        return example.reproducer and bindings.plain(example.reproducer, finding)
+
+    def plain(finding: Finding) -> Finding:
+        worst = replace(finding.worst, reproducer=script(finding.worst, finding))
+        return replace(finding, reproducer=script(finding, finding), worst=worst)
+
+    sections = [replace(s, findings=tuple(map(plain, s.findings))) for s in report.sections]
+    subject = bindings.call(report.operation).expression
+    return replace(report, subject=subject, sections=tuple(sections), notes=())
