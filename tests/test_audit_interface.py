@@ -1,0 +1,228 @@
+"""`verify.audit` and `assert_conforms`: frameworks, gradients, and what is reported."""
+
+import contextlib
+import io
+import itertools
+import json
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reference
+import verify
+from verify.reports.audit import as_json
+from verify.reports.files import strict
+
+audit = partial(verify.audit, dtypes=["float32"])
+
+
+def softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def kinds(report, verdict="fail"):
+    return {finding.kind for finding in report.findings if finding.verdict == verdict}
+
+
+def test_assert_conforms_reads_well():
+    assert verify.assert_conforms("softmax", softmax, max_length=8).verdict == "pass"
+    with pytest.raises(AssertionError, match=r"(?s)FAIL.*smallest.*true value.*allowed error"):
+        verify.assert_conforms("relu", lambda x: np.maximum(x, 1e-6))
+    imprecise = lambda x: (1 + np.tanh(x / 2)) / 2  # noqa: E731
+    assert verify.assert_conforms("sigmoid", imprecise).verdict == "warn"
+    with pytest.raises(AssertionError, match="relative accuracy"):
+        verify.assert_conforms("sigmoid", imprecise, strict=True)
+
+
+def test_a_seed_fixes_the_report():
+    def report(seed):
+        found = audit("variance", lambda x: np.mean(x * x, -1) - x.mean(-1) ** 2, seed=seed)
+        return json.dumps(strict(as_json(found) | {"seed": None}))
+
+    assert report(1) == report(1) != report(2)
+
+
+def in_place(x):
+    x -= x.max(-1, keepdims=True)
+    return softmax(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        (in_place, "changed-input"),
+        (lambda x: softmax(x).squeeze(), "wrong-shape"),
+        (lambda x: None, "wrong-shape"),
+        (lambda x: (softmax(x), x), "wrong-shape"),
+        (lambda x: softmax(x) + 0j, "wrong-shape"),
+        (lambda x: softmax(x, axis=1), "exception"),
+        (partial(softmax, axis=0), "inaccurate"),
+        (lambda x: softmax(x) * np.random.default_rng().uniform(1, 2), "nondeterministic"),
+    ],
+)
+def test_faults_beside_the_numbers(function, kind):
+    assert kind in kinds(audit("softmax", function, max_length=8))
+
+
+def test_answers_that_differ_within_the_bound_only_warn():
+    factors = itertools.cycle([1, 1 + 2**-22])
+    report = audit("relu", lambda x: np.maximum(x, 0) * next(factors), range=(-9, 9))
+    assert (report.verdict, kinds(report, "warn")) == ("warn", {"nondeterministic"})
+
+
+def test_a_reused_output_buffer_is_no_fault():
+    buffers = {}
+    reusing = lambda x: np.maximum(x, 0, out=buffers.setdefault(x.shape, x.copy()))  # noqa: E731
+    assert audit("relu", reusing).verdict == "pass"
+
+
+def test_an_exception_outside_the_working_range_only_warns():
+    def careful(x):
+        if (np.abs(x) > 2.0**40).any():
+            raise OverflowError
+        return np.abs(x)
+
+    report = audit("absolute", careful)
+    assert (report.verdict, kinds(report, "warn")) == ("warn", {"exception"})
+
+
+def test_a_hang_in_process_is_a_finding():
+    report = audit("relu", lambda x: time.sleep(60) or np.abs(x), timeout=0.2)
+    assert kinds(report) == {"hang"}
+
+
+def test_only_a_steady_refusal_makes_a_dtype_unsupported():
+    def single(x):
+        if x.dtype != np.float32:
+            raise NotImplementedError(f"{x.dtype} is not supported")
+        return np.abs(x)
+
+    report = verify.audit("absolute", single, dtypes=["float16", np.float32])
+    assert [section.status for section in report.sections] == ["unsupported", "pass"]
+
+    def assigns_to_a_scalar(x):
+        largest = x.max(-1)
+        largest[...] = largest  # TypeError: 'numpy.float32' object ..., at rank 1 alone
+        return largest
+
+    assert kinds(audit("maxout", assigns_to_a_scalar)) == {"exception"}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_finite_16_bit_number_is_tried(dtype):
+    seen = set()
+    audit("absolute", lambda x: seen.update(x.view(np.uint16).flat) or np.abs(x), dtypes=[dtype])
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(invalid="ignore"):
+        assert seen == set(np.flatnonzero(np.isfinite(every)))
+
+
+def test_a_hand_written_backward_is_judged():
+    def backward(upstream, x):
+        p = softmax(x)
+        return p * (upstream - (p * upstream).sum(-1, keepdims=True))
+
+    options = {"checks": ["gradient"], "max_length": 8}
+    assert audit("softmax", softmax, vjp=backward, **options).verdict != "fail"
+    diagonal = lambda upstream, x: upstream * softmax(x) * (1 - softmax(x))  # noqa: E731
+    finding = audit("softmax", softmax, vjp=diagonal, **options).findings[0]
+    assert (finding.verdict, finding.check, finding.argument) == ("fail", "gradient", "x")
+    true = reference.softmax_vjp(finding.upstream, *finding.inputs)
+    assert np.all(np.abs(finding.expected - true) <= finding.allowed)
+
+
+def test_a_wrong_reference_cannot_decide_a_verdict():
+    doubled = lambda x: 2 * np.abs(x)  # noqa: E731
+    misled = replace(verify.OPERATIONS["absolute"], reference=doubled)
+    assert audit(misled, doubled).verdict == "fail"
+    assert audit(misled, np.abs).verdict == "pass"
+
+
+def test_our_own_functions_are_judged_by_the_formula():
+    unusable = replace(verify.OPERATIONS["tanh"], reference=lambda x: pytest.fail("screened"))
+    assert audit(unusable, reference.tanh).verdict == "pass"
+
+
+def framework_subjects(name):
+    """A sound and a faulty softplus, whose values are both right."""
+    if name == "torch":
+        xp = pytest.importorskip("torch")
+        zero = xp.zeros_like
+    else:
+        xp = pytest.importorskip({"jax": "jax.numpy", "autograd": "autograd.numpy"}[name])
+        zero = lambda x: 0  # noqa: E731
+    sound = lambda x: xp.where(x < 0, 0, x) + xp.log1p(xp.exp(xp.where(x < 0, x, -x)))  # noqa: E731
+    faulty = lambda x: xp.where(x > 30, x + zero(x), xp.log1p(xp.exp(x)))  # noqa: E731
+    return sound, faulty
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["autograd", "torch", "jax"])
+def test_frameworks_are_inferred_and_their_scripts_run(name, dtype):
+    sound, faulty = framework_subjects(name)
+    report = verify.audit("softplus", sound, dtypes=[dtype])
+    assert (report.framework, kinds(report)) == (name, set())
+    assert [section.check for section in report.sections if section.judged] == ["value", "gradient"]
+    report = verify.audit("softplus", faulty, dtypes=[dtype], checks=["gradient"])
+    finding = next(finding for finding in report.findings if finding.kind == "nan")
+    script = finding.reproducer.replace('jax.config.update("jax_enable_x64", True)', "")
+    x64 = pytest.importorskip("jax").enable_x64(True) if name == "jax" else contextlib.nullcontext()
+    with contextlib.redirect_stdout(io.StringIO()) as printed, np.errstate(all="ignore"), x64:
+        exec(script, {"f": faulty})
+    assert "nan" in printed.getvalue()
+
+
+def test_torch_modules_wrappers_and_modes():
+    torch = pytest.importorskip("torch")
+    assert audit("softmax", torch.nn.Softmax(-1), max_length=4).verdict == "pass"
+    assert audit("softmax", torch.nn.Softmax, max_length=4).verdict == "pass"
+    with torch.inference_mode():
+        assert audit("relu", torch.relu, dtypes=[torch.bfloat16], device="cpu").verdict == "pass"
+    assert "changed-input" in kinds(audit("relu", torch.nn.ReLU(inplace=True), checks="gradient"))
+    assert audit("relu", lambda x: torch.from_numpy(x).relu().numpy()).framework == "numpy"
+    assert kinds(audit("relu", lambda x: torch.relu(x).detach())) == {"exception"}
+    with pytest.raises(verify.UsageError, match="cannot use the device"):
+        audit("relu", torch.relu, device="cuda:99")
+    with pytest.raises(verify.UsageError, match="normalized_shape"):
+        audit("layer_norm", torch.nn.functional.layer_norm)
+
+
+def test_an_uncertain_framework_is_asked_for():
+    names = {"torch": pytest.importorskip("torch")}
+    assert audit("relu", eval("lambda x: x.relu()", names)).framework == "torch"
+    with pytest.raises(verify.UsageError, match="torch or numpy"):
+        audit("relu", eval("lambda x: x * (x > 0)", names))
+
+
+def test_jax_is_left_as_it_was():
+    jax = pytest.importorskip("jax")
+    assert verify.audit("tanh", jax.jit(jax.numpy.tanh), checks=["value"]).verdict == "pass"
+    assert jax.numpy.ones(1).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"dtypes": []}, {"checks": ["values"]}, {"seed": -1}, {"framework": "tf"}, {"range": 3}],
+)
+def test_wrong_options_are_named(options):
+    with pytest.raises(verify.UsageError, match=next(iter(options)).removesuffix("s")):
+        verify.audit("relu", np.abs, **options)
+
+
+@pytest.mark.parametrize("name", verify.OPERATIONS)
+def test_strategies_give_valid_inputs(name):
+    inputs = verify.strategies.inputs(name, "float64", max_length=8)
+
+    @settings(max_examples=15)
+    @given(st.data())
+    def accepted(data):
+        args = data.draw(inputs)
+        assert verify.assert_accurate(name, args, getattr(reference, name)(*args)).judged
+
+    accepted()
