@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from verify.cli.common import console, jobs_option, json_option, progress, seed_option
+from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
 from verify.errors import unknown
 
 
@@ -22,8 +22,14 @@ def _keep_hypothesis_out_of_the_working_folder() -> None:
 @seed_option
 @jobs_option
 @json_option
+@html_option
 def run(
-    names: tuple[str, ...], thorough: bool, seed: int, jobs: int, json_path: Path | None
+    names: tuple[str, ...],
+    thorough: bool,
+    seed: int,
+    jobs: int,
+    json_path: Path | None,
+    html_path: Path | None,
 ) -> None:
     """Verify claims: all, or those with the given ids or prefixes.
 
@@ -35,15 +41,24 @@ def run(
     from verify.reports import files, suite
     from verify.suite import catalog, runner
 
+    if html_path:
+        from verify.reports.html import specification_page
     entries = catalog.select(names)
     jobs = jobs if len(entries) > 8 else 1  # starting a process takes longer than a few claims
     with progress("Verifying", len(entries)) as advance:
         outcomes = runner.run(
-            entries, seed=seed, thorough=thorough, jobs=jobs, on_outcome=lambda _: advance()
+            entries,
+            seed=seed,
+            thorough=thorough,
+            typeset=bool(html_path),
+            jobs=jobs,
+            on_outcome=lambda _: advance(),
         )
     suite.print_outcomes(console(), outcomes)
     if json_path:
         files.write_json(json_path, suite.as_json(outcomes, seed, thorough))
+    if html_path:
+        files.write_whole(html_path, specification_page(outcomes, seed, thorough).encode())
     raise SystemExit(0 if all(outcome.holds for outcome in outcomes) else 1)
 
 

@@ -61,7 +61,14 @@ def as_text(value: Any) -> str:
 def shown(step: Step, holds: bool | None, *, typeset: bool = False) -> ShownStep:
     lemma = getattr(step, "lemma", None)
     text = _formula(step, as_text, str)
-    return ShownStep(_reason(step), text, holds, isinstance(step, Let), lemma and lemma.id)
+    mathml = _typeset(step) if typeset else None
+    return ShownStep(_reason(step), text, holds, isinstance(step, Let), lemma and lemma.id, mathml)
+
+
+def _typeset(step: Step) -> str:
+    from verify.reports.html.mathml import typeset_value, typeset_words  # needs the extra
+
+    return _formula(step, typeset_value, typeset_words)
 
 
 def _reason(step: Step) -> str:

@@ -12,5 +12,7 @@ except ImportError as error:
     ) from error
 
 from verify.reports.html.audit import audit_page
+from verify.reports.html.specification import specification_page
+from verify.reports.html.survey import survey_page
 
-__all__ = ["audit_page"]
+__all__ = ["audit_page", "specification_page", "survey_page"]

@@ -8,6 +8,7 @@ import jinja2
 from verify import __version__
 from verify.judging.findings import Finding
 from verify.reports.audit import describe, printable
+from verify.reports.html.notation import typeset_text
 
 
 def counted(count: int, noun: str) -> str:
@@ -27,7 +28,7 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.filters.update(counted=counted, tally=tally)
+_ENVIRONMENT.filters.update(counted=counted, tally=tally, typeset=typeset_text)
 _ENVIRONMENT.globals.update(describe=describe, version=__version__)
 
 

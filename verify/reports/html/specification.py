@@ -1,0 +1,53 @@
+"""The page of `dlverify run`: the claims by topic, the pitfalls and the lemmas."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from spec.claim import Claim, Pitfall, Status
+from verify.reports.files import versions
+from verify.reports.html.pages import render
+from verify.suite import catalog
+from verify.suite.runner import Outcome
+
+_MEANINGS = {
+    Status.PROVED: "SymPy checked every step, for all sizes.",
+    Status.PROVED_AT_SIZE: "SymPy checked every step, at the sizes shown.",
+    Status.ENUMERATED: "Every case stated was worked out in exact arithmetic.",
+    Status.TESTED: "Numerical checks found no counterexample. This is not a proof.",
+    Status.REFUTED: "The tempting statement is false: its counterexample was run.",
+    Status.UNDECIDED: "A step could not be settled, or evidence is missing. This fails the run.",
+    Status.FAILED: "A step is false, or a check failed.",
+}
+_TITLES = {"optim": "Optimization", "graphical": "Graphical models", "pca": "PCA", "xor": "XOR"}
+
+
+def specification_page(outcomes: Sequence[Outcome], seed: int, thorough: bool) -> str:
+    """Steps are typeset if the outcomes come from a run with `typeset`, and are text otherwise."""
+    entries = {outcome.id: catalog.entries()[outcome.id] for outcome in outcomes}
+    topics: dict[str, list[Outcome]] = defaultdict(list)
+    cited_by: dict[str, list[str]] = defaultdict(list)
+    for outcome in outcomes:
+        entry = entries[outcome.id]
+        topics[_topic(entry)].append(outcome)
+        for id in (*outcome.lemmas, *getattr(entry, "pitfalls", ())):
+            cited_by[id].append(outcome.id)
+    counts = Counter(outcome.status for outcome in outcomes)
+    return render(
+        "specification.html",
+        entries=entries,
+        topics=topics,
+        cited_by=cited_by,
+        statuses=[(s, counts[s], meaning) for s, meaning in _MEANINGS.items() if counts[s]],
+        broken=[outcome for outcome in outcomes if not outcome.holds],
+        catalog_size=len(catalog.entries()),
+        seed=seed,
+        thorough=thorough,
+        versions=versions(["autograd"]),
+    )
+
+
+def _topic(entry: catalog.Entry) -> str:
+    if isinstance(entry, Claim):
+        prefix = entry.id.partition(".")[0]
+        return _TITLES.get(prefix, prefix.capitalize())
+    return "Pitfalls" if isinstance(entry, Pitfall) else "Lemmas"
