@@ -127,7 +127,8 @@ def test_printing_and_reading_do_not_disturb_the_report(audit):
     source = f"""
         print("loading")
         def f(x):
-            print("chatter"), os.write(1, b"chatter\\xff"), os.write(2, b"chatter"), sys.stdin.read()
+            print("chatter"), os.write(1, b"chatter\\xff"), os.write(2, b"chatter")
+            sys.stdin.read()
             return {RELU}
     """
     result = audit(source, "relu", "kernel.py:f")

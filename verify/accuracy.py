@@ -155,7 +155,7 @@ def checked_inputs(operation: Operation, inputs: Sequence[Any]) -> list[Any]:
 
 def value_shape(operation: Operation, args: Sequence[Any]) -> tuple[int, ...]:
     if not operation.problems:
-        return np.shape(args[0])[: -1 if operation.layout is Layout.REDUCTION else None]
+        return tuple(np.shape(args[0])[: -1 if operation.layout is Layout.REDUCTION else None])
     try:
         return operation.problems.result_shape(*args)
     except ValueError as error:

@@ -77,7 +77,7 @@ class Case:
 
     def take(self, items: Any) -> "Case":
         """The listed items, as a flat batch."""
-        args = tuple(a if isinstance(a, float) else a[items] for a in self.args)
+        args: tuple[Any, ...] = tuple(a if isinstance(a, float) else a[items] for a in self.args)
         upstream = None if self.upstream is None else self.upstream[items]
         batch = () if self.operation.problems else (len(args[0]),)
         return replace(self, args=args, upstream=upstream, batch=batch)
@@ -200,7 +200,7 @@ class Case:
             return valid & (valid.all() and self.condition < np.inf)
         tests = [
             self.operation.defined,
-            self.upstream is not None and self.operation.differentiable,
+            None if self.upstream is None else self.operation.differentiable,
         ]
         with np.errstate(all="ignore"):
             for test in filter(None, tests):

@@ -58,7 +58,7 @@ class Dtype:
 
 
 def _described(scalar_type: Any) -> Dtype:
-    info = ml_dtypes.finfo(scalar_type)
+    info = ml_dtypes.finfo(scalar_type)  # type: ignore[no-untyped-call]
     limits = (info.max, info.smallest_normal, info.smallest_subnormal)
     return Dtype(str(info.dtype), info.bits, float(info.eps) / 2, *map(float, limits))
 

@@ -47,7 +47,8 @@ class Examination(Investigator):
         self._incidents: dict[tuple[str, Verdict], _Incident] = {}
 
     def run(self, cases: Iterable[Case], dtype: str, check: str) -> Section:
-        refusals, short = [], []
+        refusals: list[str] = []
+        short = []
         for turn, case in enumerate(cases):
             reply = self._subject(case)
             if reply.mishap and reply.mishap.refuses_dtype and len(refusals) == turn:
@@ -159,13 +160,11 @@ class Examination(Investigator):
         if got is None:
             return None
         judgement = self._ledger.judge(case, got)
-        kinds = kinds_of(judgement)
-        for kind in np.unique(kinds):
-            self._ledger.mark(kind, case, kinds == kind)
+        self._ledger.revise(judgement)
         return judgement
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
-        """A smaller and rounder call with the same fault. It stays clear of the tolerance's edge."""
+        """A smaller and rounder call with the same fault. It keeps off the tolerance's edge."""
         least = sighting.excess / 2 if keep_excess else min(sighting.excess, 2)
         case, best = sighting.judgement.case, sighting
 

@@ -15,7 +15,7 @@ from verify.judging.grading import Symptom, broken_invariants
 from verify.judging.ledger import KINDS, Ledger, Sighting
 
 _SUMMARIES = {
-    Symptom.RELATIVE_ACCURACY: "loses relative accuracy, though the error is small in absolute terms",
+    Symptom.RELATIVE_ACCURACY: "loses relative accuracy, though its absolute error is small",
     Symptom.NAN_AT_INFINITE_SLOPE: "is NaN at a zero, where the true slope is infinite",
     Symptom.INACCURATE: "is off by more than the allowed error",
     Symptom.INFINITY: "is infinite where it should not be",

@@ -59,7 +59,7 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
     case, (allowed, lenient, trusted) = rule.case, allowance
     with np.errstate(all="ignore"):
         expected, error = truth.high, np.abs(got - truth.high - truth.low)
-        steep = np.False_
+        steep: Array = np.False_
         if case.upstream is not None and case.operation.subgradients:
             low, high = case.operation.subgradients(rule.slack, case.upstream, *case.args)
             at_kink, steep = ~np.isnan(low), np.isinf(low)

@@ -93,15 +93,25 @@ class Ledger:
         self._plot_some(judgement, kinds)
         return judgement
 
-    def mark(self, kind: int, case: Case, items: Array) -> None:
+    def _mark(self, kind: int, case: Case, items: Array) -> None:
         """Notes where a fault was seen, so that no region is called clean that is not."""
         for verdict in ("warn", "fail")[: _LEVELS[kind] * (kind < len(KINDS) - 1)]:
             self.bad[verdict].add(case, items)
 
+    def revise(self, judgement: Judgement) -> None:
+        """Takes in a call made while shrinking: it can widen what is known, but is not counted."""
+        case, kinds = judgement.case, kinds_of(judgement)
+        for kind in map(int, np.unique(kinds)):
+            self._mark(kind, case, kinds == kind)
+            if trouble := self.troubles.get(kind):
+                count = trouble.extent.count
+                trouble.extent.add(case, kinds == kind)
+                trouble.extent.count = count
+
     def _note(self, kind: int, judgement: Judgement, items: Array, origin: Origin) -> None:
         case, trouble = judgement.case, self.troubles.setdefault(kind, Trouble())
         trouble.extent.add(case, items)
-        self.mark(kind, case, items)
+        self._mark(kind, case, items)
         size, excess = case.magnitude[items], judgement.excess[items]
         # The simplest item is short, unmasked, near 1 in size and clearly wrong.
         oddness = np.abs(np.log2(np.where(size > 0, size, 1))) + 1e4 * case.masked[items]
@@ -124,7 +134,7 @@ class Ledger:
         if passed.size and count and self.judge.may_screen(case):
             closest = passed[np.argmax(judgement.excess[passed])]
             spaced = passed[:: max(1, passed.size // min(count, 32))][: count - 1]
-            self.judge.confirm(judgement.take(np.append(spaced, closest)))
+            self.judge.confirm(judgement.take(np.union1d(spaced, closest)))
             self._confirmed_any = True
 
     def _plot_some(self, judgement: Judgement, kinds: Array) -> None:

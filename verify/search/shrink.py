@@ -83,7 +83,7 @@ def _changed(case: Case, change: Callable[[Array], Array], *, only_unbounded: bo
     def apply(array: Array, domain: Domain) -> Array:
         if only_unbounded and not domain.is_unbounded:
             return array
-        new = np.where(case.masks(array, domain), array, change(array))
+        new: Array = np.where(case.masks(array, domain), array, change(array))
         if domain is Domain.DISTRIBUTION:
             top = np.arange(new.shape[1]) == new.argmax(axis=1, keepdims=True)
             total = new.sum(axis=1, keepdims=True)

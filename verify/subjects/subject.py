@@ -187,7 +187,8 @@ class Subject:
             self._find_axis(probe)
         if len(options) == 1 and ordered:
             return
-        working, answer = [], {}
+        working: list[str] = []
+        answer: dict[str, Any] = {}
         for self.framework in options:
             answer = {} if self.target.device and working else self._answer(probe)
             if answer.get("kind") in ("crash", "hang"):

@@ -1,0 +1,42 @@
+# Each target builds the virtual environment that it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# What `make test` installs. With EXTRAS=test the tests run with no framework or peer.
+EXTRAS ?= test,peers,frameworks
+BIN := $(VENV)/bin
+TESTING := $(VENV)/.with-$(EXTRAS)
+
+.PHONY: verify test lint package docs bench mutation
+
+verify: $(VENV)/.installed
+	$(BIN)/dlverify run
+
+test: $(TESTING)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
+
+lint: $(TESTING) $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+package:
+	PYTHON=$(PYTHON) tools/check_package.sh
+
+docs: $(VENV)/.installed
+	$(BIN)/python -m tools.manual
+
+bench: $(TESTING)
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
+	$(if $(findstring frameworks,$*),$(BIN)/python -m pip install --quiet torch==2.13.0)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
