@@ -8,26 +8,40 @@ from numpy.typing import ArrayLike
 from reference._arrays import Array, epsilon, float_dtype, nonempty, real_array
 
 
-def nonnegative_array(value: ArrayLike, name: str, *, ndim: int | None = None) -> Array:
-    array = nonempty(value, name, ndim=ndim)
+def _refuse_negative(array: Array, name: str) -> None:
     if (array < 0).any():
         raise ValueError(f"{name} must not be negative, but holds {array.min()}")
+
+
+def nonnegative_array(value: ArrayLike, name: str, *, ndim: int | None = None) -> Array:
+    array = nonempty(value, name, ndim=ndim)
+    _refuse_negative(array, name)
     return array
+
+
+@np.errstate(over="ignore")
+def unit_totals(p: Array, dtype: np.dtype[np.generic], name: str, axis: int | None) -> Array:
+    """The sums of p, in all, by column (axis 0) or by row (axis -1), once p is seen to hold
+    probabilities that sum to 1 up to the rounding of the dtype that they came in."""
+    _refuse_negative(p, name)
+    # A few roundings of each entry, and a float32 accumulator in whatever normalized them.
+    # float64 gets float32's allowance, as it often holds what a float32 model produced.
+    single, terms = epsilon(np.dtype(np.float32)), p.size if axis is None else p.shape[axis]
+    tolerance = 4 * max(epsilon(dtype), single) + terms * single / 2
+    totals = np.asarray(p.sum(axis=axis, keepdims=True))
+    if (wrong := totals[abs(totals - 1) > min(tolerance, 1 / 8)]).size:
+        what = name if axis is None else f"each {'row' if axis else 'column'} of {name}"
+        which = "it" if axis is None else "one"
+        raise ValueError(f"{what} must sum to 1, but {which} sums to {wrong[0]}")
+    return totals
 
 
 def distribution(
     value: ArrayLike, name: str, *, ndim: int | None = 1, axis: int | None = None
 ) -> Array:
     """Probabilities that sum to 1 up to rounding, in all or along `axis`; renormalized."""
-    array = nonnegative_array(value, name, ndim=ndim)
-    with np.errstate(over="ignore"):
-        total = array.sum(axis=axis, keepdims=True)
-    worst = total.flat[np.argmax(np.abs(total - 1))]
-    # Half the digits: far more than rounding can take, and far less than a mistake does.
-    if abs(worst - 1) > epsilon(float_dtype(value)) ** 0.5:
-        what = name if axis is None else f"each column of {name}"
-        raise ValueError(f"{what} must sum to 1, not {worst}")
-    return np.asarray(array / total)
+    array = nonempty(value, name, ndim=ndim)
+    return np.asarray(array / unit_totals(array, float_dtype(value), name, axis))
 
 
 def binary(value: ArrayLike, name: str) -> Array:

@@ -7,7 +7,8 @@ sum(upstream * NAME(*args)).
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, epsilon, float_dtype, real_array, rounded
+from reference._arrays import Array, float_dtype, real_array, rounded
+from reference._probabilities import unit_totals
 from reference._rows import not_nan, rows, same_shape, upstream_for, upstream_per_row
 from reference._wide import Real, exp, is_top, narrowed, plain, row_sum, where, widened
 from reference.activations import softplus, softplus_vjp
@@ -324,18 +325,9 @@ def _logits_and_targets(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, A
     return z, t
 
 
-@np.errstate(over="ignore")
 def _distributions(value: ArrayLike, name: str) -> Array:
     p = rows(value, name)
-    if (p < 0).any():
-        raise ValueError(f"{name} must not have negative entries")
-    # A few roundings of each entry, and a float32 accumulator in whatever normalized the row.
-    # float64 gets float32's allowance, as it often holds what a float32 model produced.
-    single = epsilon(np.dtype(np.float32))
-    tolerance = 4 * max(epsilon(float_dtype(value)), single) + p.shape[-1] * single / 2
-    totals = p.sum(axis=-1)
-    if (wrong := abs(totals - 1) > min(tolerance, 1 / 8)).any():
-        raise ValueError(f"each row of {name} must sum to 1, but one sums to {totals[wrong][0]}")
+    unit_totals(p, float_dtype(value), name, axis=-1)
     return p
 
 

@@ -111,7 +111,7 @@ def conditional_mean() -> Steps:
     f = sp.Symbol("f", real=True)
     for size in (3, 2):
         p, y = sp.symbols(f"p1:{size + 1}", positive=True), sp.symbols(f"y1:{size + 1}", real=True)
-        risk = sum(p_j * (y_j - f) ** 2 for p_j, y_j in zip(p, y, strict=True))
+        risk = sp.Add(*(p_j * (y_j - f) ** 2 for p_j, y_j in zip(p, y, strict=True)))
         best = sum(p_j * y_j for p_j, y_j in zip(p, y, strict=True)) / sum(p)
         slope = sp.Poly(risk, f).diff(f)
         solved.append(Derived("", "f*", -slope.nth(0) / slope.nth(1), best))

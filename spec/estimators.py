@@ -33,7 +33,7 @@ def by_linearity(polynomial: Any) -> Any:
     """The expectation of a polynomial in T, term by term. E[T] in it is a constant."""
     constant = sp.Dummy()
     terms = sp.Poly(polynomial.xreplace({FIRST_MOMENT: constant}), T).terms()
-    total = sum(coefficient * Expectation(T**power) for (power,), coefficient in terms)
+    total = sp.Add(*(coefficient * Expectation(T**power) for (power,), coefficient in terms))
     return sp.expand(total.doit().xreplace({constant: FIRST_MOMENT}))
 
 

@@ -69,7 +69,7 @@ def maximum_likelihood() -> Steps:
     solved, excess = [], []
     for size in (4, 3, 2):
         x = sp.symbols(f"x1:{size + 1}", real=True)
-        spread = sum((observation - mu) ** 2 for observation in x)
+        spread = sp.Add(*((observation - mu) ** 2 for observation in x))
         slope = sp.Poly(spread, mu).diff(mu)
         solved.append(Derived("", "μ*", -slope.nth(0) / slope.nth(1), mean(x)))
         gap = spread - spread.xreplace({mu: mean(x)})

@@ -70,7 +70,7 @@ class Definition:
     @cached_property
     def derivatives(self) -> list[Any]:
         """The gradient of sum(upstream * value) in each argument."""
-        total = sum(self.upstream.multiply_elementwise(self.value))
+        total = sp.Add(*self.upstream.multiply_elementwise(self.value))
         return [_matrix(argument).applyfunc(total.diff) for argument in self.arguments]
 
     def run(self, formula: Callable[..., Any], region: Region, *upstream: Any) -> list[Any]:

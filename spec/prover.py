@@ -55,6 +55,8 @@ def _same(left: Any, right: Any, given: Any = None) -> Decision:
     if isinstance(left, Sequence) and isinstance(right, Sequence):
         pairs = (_same(a, b, given) for a, b in zip(left, right, strict=True))
         return len(left) == len(right) and (not left or _all(pairs))
+    if not _inverses_can_exist(left, right, given):
+        return None
     left, right = _evaluated(left, given), _evaluated(right, given)
     if left is None or right is None:
         return None
@@ -75,6 +77,13 @@ def _same_matrix(left: Any, right: Any) -> Decision:
     if sp.Tuple(*left.shape).free_symbols:  # such as zero or identity matrices of any size
         return True if left == right or (left - right).doit().is_ZeroMatrix else None
     return _all(map(_same_scalar, left.as_explicit(), right.as_explicit()))
+
+
+def _inverses_can_exist(left: Any, right: Any, given: Any) -> bool:
+    """Asked before evaluating, which cancels an inverse against its matrix, singular or not."""
+    sides = sp.Tuple(*(side for side in (left, right) if isinstance(side, sp.Basic)))
+    inverses = [sp.Inverse(inverse.arg.doit()) for inverse in sides.atoms(sp.Inverse)]
+    return not inverses or matrix_instance(sp.Tuple(*inverses), sp.Tuple(), given) is not None
 
 
 def _evaluated(value: Any, given: Any) -> Any:

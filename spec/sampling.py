@@ -44,7 +44,7 @@ def variance_of(function: Callable[[Any], Any], law: Law) -> Any:
 
 
 def expected_polynomial(
-    polynomial: Any, sample: Sequence[Sequence[Any]], moments: Mapping[tuple[int, ...], Any]
+    polynomial: Any, sample: Sequence[Sequence[Any]], moments: Mapping[Any, Any]
 ) -> Any:
     """The expectation of a polynomial in i.i.d. observations, each a tuple of symbols.
 

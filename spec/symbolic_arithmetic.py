@@ -62,10 +62,10 @@ class Grid:
         return _each(_below, other, self)
 
     def __le__(self, other: Any) -> "Grid":
-        return 1 - (self > other)
+        return _each(lambda a, b: 1 - _below(b, a), self, other)
 
     def __and__(self, other: Any) -> "Grid":
-        return self * other  # conditions are 0 or 1
+        return _each(operator.mul, self, other)  # conditions are 0 or 1
 
 
 def _each(function: Callable[..., Any], *operands: Any) -> Grid:

@@ -57,7 +57,8 @@ def mentions(module):
 def likeliest_first(name):
     def rank(check):
         direct = name in check.body.__code__.co_names or name.startswith(check.name)
-        return not direct, name not in mentions(check.body.__module__)
+        own = check.subject == f"operation.{name.removesuffix('_vjp')}"
+        return not own, not direct, name not in mentions(check.body.__module__)
 
     return sorted(catalog.checks(), key=rank)
 

@@ -1,6 +1,7 @@
 """mpmath at high precision: the suite's check of `reference`."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import mpmath
@@ -32,6 +33,11 @@ def precisely(formula: Callable[..., Any], *args: Any, digits: int = 60) -> NDAr
     """
     with mpmath.workdps(digits):
         return to_floats(formula(MPMATH, *map(MPMATH.array, args)))
+
+
+def to_fractions(values: Any) -> Any:
+    """Floats as an array of exact rationals."""
+    return np.asarray(np.frompyfunc(Fraction, 1, 1)(values), object)
 
 
 def to_floats(values: Any) -> NDArray[np.float64]:

@@ -11,13 +11,16 @@ def call_as_code(module: str, function: str, arguments: Mapping[str, Any]) -> st
     """A script that imports the function and calls it with these keyword arguments."""
     imports = {f"from {module} import {function}"}
     lines = [f"    {name}={_source(value, imports)},\n" for name, value in arguments.items()]
-    return "\n".join(sorted(imports)) + f"\n\n{function}(\n{''.join(lines)})"
+    inside = "".join(["\n", *lines]) if lines else ""
+    return "\n".join(sorted(imports)) + f"\n\n{function}({inside})"
 
 
 def _source(value: Any, imports: set[str]) -> str:
     kind = type(value)
     if isinstance(value, np.ndarray | np.generic):
         imports.add("import numpy as np")
+        if value.size == 0:
+            return f"np.empty({value.shape}, {value.dtype.name!r})"
         return f"np.array({_source(value.tolist(), imports)}, {value.dtype.name!r})"
     if isinstance(value, float) and not np.isfinite(value):
         return f"float('{value}')"

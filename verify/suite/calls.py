@@ -71,7 +71,7 @@ def on_matrices(
 ) -> Call:
     """One of the small problems that an audit in `dtype` poses; narrow dtypes pose mild ones.
 
-    No entry exceeds `largest`. With `shapes`, it is one of the smallest that can be cut down to them.
+    No entry exceeds `largest`. With `shapes`, it is one of the smallest that can be cut to them.
     """
     assert operation.problems
     rng = np.random.default_rng(seed)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import reference
 from spec import conditionals as spec
 from spec.sampling import expected, law_of
-from verify.oracle.precise import to_floats
+from verify.oracle.precise import to_floats, to_fractions
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
 from verify.suite.inputs import Floats, arrays
@@ -48,7 +48,7 @@ def one_joint_gives_every_classifier(seen: set[int]) -> None:
 @check("estimation.conditional-mean", counts=arrays((2, 3), _counts), values=arrays((3, 2)))
 def mean_has_least_squared_error(counts: Floats, values: Floats) -> None:
     """`conditional_mean` equals Σ_j p_ij y_j / Σ_j p_ij, for vector values."""
-    exact, law = np.frompyfunc(Fraction, 1, 1)(values), _law(counts)
+    exact, law = to_fractions(values), _law(counts)
     true = [expected(lambda ij: exact[ij[1]], spec.given(law, {0: i})) for i in range(2)]
     got = reference.conditional_mean(counts / counts.sum(), values)
     # 7 roundings in a conditional probability, 3 in the inner product and 1 in the truth.

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import reference
 from spec import estimators as spec
 from spec.sampling import expected, iid, variance_of
-from verify.oracle.precise import precisely
+from verify.oracle.precise import precisely, to_fractions
 from verify.oracle.symbolic import evaluate
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
@@ -94,7 +94,9 @@ def any_function_is_an_estimator(table: Floats, chance: Fraction) -> None:
     p = [float(1 - chance), float(chance)]
     got = reference.enumerated_bias_variance(lambda x: table[tuple(x)], p[1], [0, 1], p, 3)
     samples = iid({0: 1 - chance, 1: chance}, 3)
-    _expect_errors(got, _exact_errors(lambda x: Fraction(table[x]), samples, chance), "rational")
+    _expect_errors(
+        got, _exact_errors(lambda x: Fraction(table.item(x)), samples, chance), "rational"
+    )
 
 
 @check("estimation.point-estimator", seed=seeds, trials=st.integers(2, 8), tries=10)
@@ -140,7 +142,7 @@ def sample_covariance_is_unbiased(outcomes: Floats, chance: Fraction) -> None:
 def moments_are_accurate(X: Floats, offset: float, scale: float) -> None:
     """The sample moments equal their definitions in rational arithmetic, at any offset."""
     X = (X + offset) * scale
-    exact = np.frompyfunc(Fraction, 1, 1)(X)
+    exact = to_fractions(X)
     means = exact.sum(axis=0) / 5
     d = exact - means
     covariance = np.asarray(d.T @ d / 4, np.float64)

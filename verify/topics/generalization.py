@@ -7,7 +7,6 @@ inequality says they exceed once in 1e9 runs.
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -15,14 +14,13 @@ from hypothesis import strategies as st
 import reference
 from spec import generalization as spec
 from spec.sampling import expected, iid, mean
-from verify.oracle.precise import to_floats
+from verify.oracle.precise import to_floats, to_fractions
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
 from verify.suite.inputs import Floats, arrays, reals, seeds, vectors
 
 _DRAWS = 50_000
 _TARGETS, _CHANCES = to_floats(list(spec.TARGETS)), to_floats(list(spec.TARGETS.values()))
-_exact: Callable[[Floats], Any] = np.frompyfunc(Fraction, 1, 1)
 
 
 def _hoeffding(width: float, terms: int) -> float:
@@ -40,7 +38,7 @@ def _squared(predictions: Floats, y: Floats) -> Floats:
 @check("learning.empirical-risk", y=vectors(1, 6), theta=reals(), penalty=reals(0, 4))
 def criterion_is_the_mean_loss(y: Floats, theta: float, penalty: float) -> None:
     """`empirical_risk` equals the mean loss plus the penalty, in rational arithmetic."""
-    true = float(spec.mean_loss(Fraction(theta), _exact(y)) + Fraction(penalty))
+    true = float(spec.mean_loss(Fraction(theta), to_fractions(y)) + Fraction(penalty))
     got = reference.empirical_risk((theta - y) ** 2, penalty=penalty)
     # 3 roundings in a loss, and one each in the mean, the sum and the truth.
     expect_close(got, true, 6 * U * true, "rational")
@@ -75,7 +73,7 @@ def estimate_is_the_specified_one(y: Floats, folds: int) -> None:
     got = reference.cross_validate(_fit_mean, _squared, y, y, folds).risk
     # A residual is at most 2 max|y|, with an error of 7 u max|y|. Three roundings follow.
     allowed = (28 + 3 * 4) * U * abs(y).max() ** 2
-    expect_close(got, float(spec.cross_validated(_exact(y), folds)), allowed, "rational")
+    expect_close(got, float(spec.cross_validated(to_fractions(y), folds)), allowed, "rational")
 
 
 @check("learning.cross-validation")
@@ -99,7 +97,7 @@ def estimate_nears_the_expected_risk(seed: int) -> None:
 def corrected_loss_is_unbiased(losses: Floats, flips: Floats) -> None:
     """Averaged exactly over the noise, `noise_corrected_losses` gives back the clean losses."""
     T = flips + np.diag(1 - flips.sum(axis=0))
-    averages = _exact(reference.noise_corrected_losses(losses, T)) @ _exact(T)
+    averages = to_fractions(reference.noise_corrected_losses(losses, T)) @ to_fractions(T)
     # The diagonal dominates, so corrected losses are at most twice the largest, and elimination
     # leaves a residual under 3n u times twice that.
     expect_close(to_floats(averages), losses, 36 * U * abs(losses).max(), "rational")

@@ -1,6 +1,5 @@
 """Markov chains against the derived closed form, exact rationals and simulation."""
 
-from fractions import Fraction
 from math import gcd
 
 import mpmath
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 
 import reference
 from spec import markov as spec
-from verify.oracle.precise import to_floats
+from verify.oracle.precise import to_floats, to_fractions
 from verify.oracle.symbolic import evaluate
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
@@ -21,10 +20,6 @@ sizes = st.integers(2, 5)
 def exact_chain(rng: np.random.Generator, n: int) -> Floats:
     """A chain whose entries are positive multiples of 2^-10, so columns sum to exactly 1."""
     return (1 + rng.multinomial(1024 - n, rng.dirichlet(np.ones(n), n)).T) / 1024
-
-
-def rational(values: Floats) -> np.typing.NDArray[np.object_]:
-    return np.asarray(np.frompyfunc(Fraction, 1, 1)(values))
 
 
 def elimination_error(n: int) -> float:
@@ -42,9 +37,9 @@ def evolution(seed: int, n: int, steps: int) -> None:
     """`evolve_distribution` equals T^t p in rational arithmetic."""
     rng = np.random.default_rng(seed)
     T, p = exact_chain(rng, n), exact_chain(rng, n)[:, 0]
-    true = rational(p)
+    true = to_fractions(p)
     for _ in range(steps):
-        true = rational(T) @ true
+        true = to_fractions(T) @ true
     # Nothing is subtracted. A step or a squaring costs n roundings, and its rescaling as many
     # again on top of the error of the sum; squaring doubles what came before, as steps do.
     allowed = 6 * n * (steps + 1) * U * to_floats(true)
@@ -109,7 +104,7 @@ def positive_chain(seed: int, n: int) -> None:
     pi = reference.stationary_distribution(T)
     expect(pi > 0, "a positive stationary distribution")
     expect_close(
-        to_floats(rational(T) @ rational(pi)), pi, 2 * elimination_error(n) * pi, "rational"
+        to_floats(to_fractions(T) @ to_fractions(pi)), pi, 2 * elimination_error(n) * pi, "rational"
     )
     expect_close(pi.sum(), 1, 2 * n * U, "property")
     # The bound is attained only if a δ stands in every row and the rest of T has an eigenvalue as

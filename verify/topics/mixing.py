@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 import reference
 from spec import mixing as spec
-from verify.oracle.precise import to_floats
+from verify.oracle.precise import to_floats, to_fractions
 from verify.oracle.symbolic import evaluate
 from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close
 from verify.suite.inputs import Floats, seeds
-from verify.topics.markov import elimination_error, exact_chain, rational, sizes
+from verify.topics.markov import elimination_error, exact_chain, sizes
 
 
 def lazy_walk(rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
@@ -30,12 +30,12 @@ def autocorrelation_falls(seed: int, n: int) -> None:
     T, pi = lazy_walk(rng, n)
     values = rng.permutation(n)
     got = reference.chain_autocorrelation(T, values, 4)
-    weights = rational(pi) / rational(pi).sum()
+    weights = to_fractions(pi) / to_fractions(pi).sum()
     f = values - weights @ values
     flow, covariances = weights * f, []
     for _ in got:
         covariances.append(f @ flow)
-        flow = rational(T) @ flow
+        flow = to_fractions(T) @ flow
     # Relative errors in π and in the 4 products reach the covariance and the variance alike, and
     # by Cauchy-Schwarz the terms of each sum to at most the variance. T and π as built here are
     # a further 2n roundings from an exactly reversible pair, which moves π by 2n times that.

@@ -93,6 +93,9 @@ def gradient(call: Call) -> None:
         )
     for slope in (got, true):
         expect_close(slope, differences, allowed + 1e-40, "differences")
+    # A norm's root has no slope at zero, so autograd gives NaN even if that branch is not taken.
+    zero_row = ~case.args[0].reshape(case.count, -1).any(axis=1, keepdims=True)
+    traced = np.where(zero_row & np.isnan(traced), differences, traced)
     # autograd rounds too, and like most float64 code is only accurate beside the natural scale.
     expect_close(got, traced, allowed + lenient, "autograd")
 
@@ -248,7 +251,9 @@ def _checks(operation: Operation) -> Iterator[Check]:
     edges = [Call(operation.name, inputs) for inputs in operation.edge_cases]
     yield check(id, tries=5, **drawn(_value_call, len(_SPREADS), edges))(value)
     if operation.differentiated:
-        yield check(id, tries=3, **drawn(_gradient_call, _MODERATE))(gradient)
+        first, *others = (call := _gradient_call(operation, 0, 2, 0)).inputs
+        zeros = [call._replace(inputs=(0 * first, *others))] * operation.domains[0].is_unbounded
+        yield check(id, tries=3, **drawn(_gradient_call, _MODERATE, zeros))(gradient)
     yield check(id, tries=2, call=st.builds(_symbolic_call, st.just(operation), seeds))(symbolic)
 
 
