@@ -1,0 +1,181 @@
+"""The truth and the error model of a formula, in the forms that an `Operation` takes.
+
+Near a kink or a jump, rounding may put a sound implementation on the other side. So within
+`slack` of one, what is right on either side is accepted.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.errors import UsageError
+from verify.formulas import balls, calculus
+from verify.formulas.evaluation import NEGLIGIBLE, SCREENING, inside, screened, values
+from verify.formulas.graph import Node, X, multiply, steps
+from verify.formulas.intervals import Interval, enclose
+from verify.formulas.parsing import parse
+from verify.operation import Bound
+from verify.oracle.arb import ARB
+from verify.oracle.arithmetics import Floats
+
+_SIDES = np.array([[-1.0], [1.0]])
+_CLOSE, _CLOSER = (2.0**-24, 2.0**-500), (2.0**-48, 2.0**-1000)
+"""Steps for one-sided limits: relative to x, and from 0."""
+_SENSITIVITY_ERROR = 2.0**-8
+_MOST_EDGE_CASES = 16
+
+
+def _beside(x: Array, relative: float, from_zero: float) -> Array:
+    """A row of points to the left of x, and a row to the right."""
+    with np.errstate(over="ignore"):
+        return x + _SIDES * np.where(x == 0, from_zero, np.abs(x) * relative)
+
+
+def _accuracy(slack: float) -> tuple[float, float]:
+    """A relative and an absolute error that do not count beside this slack."""
+    return (SCREENING, NEGLIGIBLE) if slack > 2.0**-30 else (0.0, 0.0)
+
+
+class Formula:
+    """Called as `(m, x)`, like the formulas of `spec`. It is pickled as its text."""
+
+    def __init__(self, text: str, scale: float) -> None:
+        self.__doc__, self._scale = text, scale
+        self._value = parse(text)
+        if not calculus.depends_on_x(self._value):
+            raise UsageError(f"The formula {text!r} does not depend on x.")
+        self._slope = calculus.derivative(self._value)
+        self._curvature = calculus.derivative(self._slope)
+        self._domain = calculus.domain(self._value)
+        self._switches = calculus.switches(self._value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return formula_for, (self.__doc__, self._scale)
+
+    def __call__(self, m: Floats, x: Array) -> Array:
+        return balls.evaluate(self._value, x) if m is ARB else self._at(self._value, x, 0, 0)
+
+    def gradient(self, m: Floats, w: Array, x: Array) -> Array:
+        return w * (balls.evaluate(self._slope, x) if m is ARB else self._at(self._slope, x, 0, 0))
+
+    def reference(self, x: Array) -> Array:
+        return screened(self._value, x)
+
+    def reference_vjp(self, w: Array, x: Array) -> Array:
+        return w * screened(self._slope, x)
+
+    def defined(self, x: Array) -> Array:
+        return inside(self._domain, x)
+
+    @property
+    def has_switches(self) -> bool:
+        return bool(self._switches)
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The constants in the conditions, where the formula is likely to branch."""
+        numbers = {abs(s.number) for s in steps(self._switches) if s.step == "number"}
+        sizes = [float(number) for number in sorted(numbers) if 0 < number < 2**1000]
+        return [sign * size for size in sizes for sign in (1, -1)][:_MOST_EDGE_CASES]
+
+    def differentiable(self, x: Array) -> Array:
+        """False at a jump, at an infinite slope and at an end of the domain."""
+        result, at_switch = np.ones(x.shape, bool), self._near(x, 0)
+        if not at_switch.any():
+            return result
+        points, accuracy = x[at_switch], (SCREENING, NEGLIGIBLE)
+        close, closer = _beside(points, *_CLOSE), _beside(points, *_CLOSER)
+        value, limits = (self._at(self._value, p, *accuracy) for p in (points, closer))
+        far, near = (np.abs(self._at(self._slope, p, *accuracy)) for p in (close, closer))
+        smooth_change = 2 * (far + near) * np.abs(closer - points) + 4 * SCREENING * np.abs(value)
+        continuous = np.abs(limits - value) <= smooth_change + 4 * NEGLIGIBLE
+        result[at_switch] = (continuous & (near <= 1.25 * far + 4 * NEGLIGIBLE)).all(axis=0)
+        return result
+
+    def subgradients(self, slack: float, w: Array, x: Array) -> tuple[Array, Array]:
+        low, high = np.full((2, *x.shape), np.nan)
+        near = self._near(x, slack)
+        if not near.any():
+            return low, high
+        points, accuracy = x[near], _accuracy(slack)
+        sides = self._at(self._slope, _beside(points, slack, _CLOSER[1]), *accuracy)
+        if (points == 0).any():
+            sides[:, points == 0] = self._slopes_at_zero()
+        # On the switch itself, the branch's own slope means nothing: where(x == 0, 1, expm1(x)/x).
+        own = np.where(self._near(points, 0), np.nan, self._at(self._slope, points, *accuracy))
+        slopes = np.vstack([sides, own]) * w[near]
+        usable = np.isfinite(sides).all(axis=0) & ~np.isinf(slopes).any(axis=0)
+        low[near] = np.where(usable, np.fmin.reduce(slopes), np.nan)
+        high[near] = np.where(usable, np.fmax.reduce(slopes), np.nan)
+        return low, high
+
+    def bound(self, m: Floats, slack: float, y: Array, x: Array) -> Bound:
+        """The sensitivity is |x f'(x)|. Within rounding of a jump, either side's value passes."""
+        points, size = np.asarray(x, np.float64), np.abs(np.asarray(y, np.float64))
+        sensitivity, near = self._sensitivity(self._slope, slack, points, size)
+        if near.any():
+            sensitivity[near] += self._jump(slack, points[near], sensitivity[near]) / slack
+        return Bound(self._lifted(m, sensitivity, self._slope, x), 0, self._scale)
+
+    def gradient_bound(self, m: Floats, slack: float, g: Array, w: Array, x: Array) -> Bound:
+        """The sensitivity is |w| (|x f''(x)| + |f'(x)|), for an upstream gradient w."""
+        points, upstream, gradient = (np.asarray(a, np.float64) for a in (x, w, g))
+        size = np.nan_to_num(np.abs(gradient / upstream), posinf=0)
+        sensitivity, near = self._sensitivity(self._curvature, slack, points, size)
+        sensitivity[near] *= 2  # the subgradients are taken up to twice the slack from the kink
+        lifted = self._lifted(m, sensitivity, self._curvature, x)
+        return Bound(lifted * m.abs(w) + m.abs(g), 0, m.abs(w) * self._scale)
+
+    def _at(self, root: Node, x: Array, relative: float, absolute: Array) -> Array:
+        """NaN outside the formula's domain."""
+        return values(root, np.where(self.defined(x), x, np.nan), relative, absolute)
+
+    def _near(self, x: Array, slack: float) -> Array:
+        """Where a switch may be 0 within this relative distance of x."""
+        near = np.zeros(x.shape, bool)
+        if self._switches:
+            with np.errstate(all="ignore"):
+                reach = np.abs(x) * slack
+                around = Interval(x - reach, x + reach) if slack else Interval(x, x)
+            for switch in enclose(self._switches, around):
+                near |= switch.holds_zero
+        return near
+
+    def _slopes_at_zero(self) -> Array:
+        """The one-sided limits. A slope that is still shrinking this close to 0 tends to 0."""
+        far, near = (
+            self._at(self._slope, _beside(np.zeros(1), *step), 0, 0) for step in (_CLOSE, _CLOSER)
+        )
+        return np.where(np.abs(near) < 0.8 * np.abs(far), 0, near)
+
+    def _sensitivity(self, slope: Node, slack: float, x: Array, size: Array) -> tuple[Array, Array]:
+        """|x slope(x)|, the larger side's near a switch; and where that is."""
+        root, error = multiply(X, slope), _SENSITIVITY_ERROR * size + _accuracy(slack)[1]
+        found = np.abs(values(root, np.where(x == 0, np.nan, x), _SENSITIVITY_ERROR, error))
+        near = self._near(x, slack) & (x != 0)
+        if near.any():
+            sides = self._at(root, _beside(x[near], slack, 0), _SENSITIVITY_ERROR, error[near])
+            found[near] = np.fmax(found[near], np.fmax.reduce(np.abs(sides)))
+        return np.where(x == 0, 0, found), near
+
+    def _jump(self, slack: float, x: Array, sensitivity: Array) -> Array:
+        """The height of a jump within the slack of x. Exactly on it, the formula decides."""
+        value, sides = (self._at(self._value, p, *_accuracy(slack)) for p in (x, _beside(x, slack, 0)))
+        change = np.fmax.reduce(np.abs(sides - value))
+        exact = [(s.low == 0) & (s.high == 0) for s in enclose(self._switches, Interval(x, x))]
+        return np.where((change > 2 * slack * sensitivity) & ~np.any(exact, axis=0), change, 0)
+
+    def _lifted(self, m: Floats, sensitivity: Array, slope: Node, x: Array) -> Array:
+        """In Arb, a sensitivity that overflows float64 is still a number."""
+        lifted, overflowed = m.array(sensitivity), np.isinf(sensitivity)
+        if m is ARB and overflowed.any():
+            found = balls.evaluate(multiply(X, slope), x[overflowed])
+            lifted[overflowed] = [ball.abs_lower() for ball in found]
+        return lifted
+
+
+@lru_cache(maxsize=32)
+def formula_for(text: str, scale: float) -> Formula:
+    return Formula(text, scale)
