@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from verify.accuracy import assert_accurate
     from verify.auditing import assert_conforms, audit
     from verify.errors import UsageError
+    from verify.exchange import check, export
     from verify.judging.findings import Example, Finding, Report, Section
     from verify.operation import Bound, Domain, Invariant, Layout, Operation, Problems
     from verify.operations import OPERATIONS
@@ -38,6 +39,8 @@ __all__ = [
     "assert_accurate",
     "assert_conforms",
     "audit",
+    "check",
+    "export",
     "strategies",
     "survey",
 ]
@@ -46,6 +49,7 @@ _HOMES = {
     "accuracy": ["assert_accurate"],
     "auditing": ["assert_conforms", "audit"],
     "errors": ["UsageError"],
+    "exchange": ["check", "export"],
     "judging.findings": ["Example", "Finding", "Report", "Section"],
     "operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
     "operations": ["OPERATIONS"],

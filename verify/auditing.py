@@ -82,7 +82,7 @@ def audit(
     if function is None:
         raise UsageError("Give an operation and the function to audit.")
     params = dict(params or {})
-    operation = _operation(operation, formula, scale).with_parameters(params)
+    operation = chosen_operation(operation, formula, scale).with_parameters(params)
     write = report_writer(json, html)
     scalars = {name: float(x) for name, x in params.items() if name not in operation.parameters}
     contract = Contract(range, max_length, masks, scalars)
@@ -129,7 +129,7 @@ def assert_conforms(operation: str | Operation, function: Function, **options: A
     return report
 
 
-def _operation(operation: Any, formula: str | None, scale: float | None) -> Operation:
+def chosen_operation(operation: Any, formula: str | None, scale: float | None) -> Operation:
     if formula is None:
         if scale is not None:
             raise UsageError("A scale can be set only for a formula.")

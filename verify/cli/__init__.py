@@ -3,7 +3,7 @@
 import click
 
 from verify import __version__
-from verify.cli import audit, claims, survey
+from verify.cli import audit, claims, exchange, survey
 from verify.cli.common import Commands
 
 
@@ -18,3 +18,5 @@ def main() -> None:
 
 for _command in (claims.run, claims.list_entries, claims.show, audit.audit, survey.survey):
     main.add_command(_command)
+main.add_command(exchange.export)
+main.add_command(exchange.check)

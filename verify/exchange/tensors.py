@@ -81,7 +81,7 @@ def read(path: Path) -> File:
     try:
         found = safetensors.deserialize(content)
     except safetensors.SafetensorError as error:
-        raise UsageError(f"{path} is not a valid safetensors file: {ascii(str(error))}.") from error
+        raise UsageError(f"{path} is not a valid safetensors file: {str(error)!a}.") from error
     tensors = {name: Tensor(t["dtype"], tuple(t["shape"]), t["data"]) for name, t in found}
     return File(path, metadata, {name: tensors[name] for name in header})
 

@@ -58,7 +58,9 @@ def _chain_rule(step: Node, *slopes: Node) -> Node:
         case "power" if not step.number:
             return ZERO
         case "power":
-            slope = _times(_times(constant(step.number), du), graph.power(u, constant(step.number - 1)))
+            slope = _times(
+                _times(constant(step.number), du), graph.power(u, constant(step.number - 1))
+            )
             # Where u stays at 0 so does its root, and an isolated zero is treated as a kink.
             return by_sign(u, slope, ZERO, slope) if _is_root(step) else slope
     return _times(parse(_slope_text(step.step), u), du)

@@ -18,7 +18,9 @@ _BLOCK = 2**13
 """Few enough values for the temporaries to stay in the cache."""
 
 
-def screened(root: Node, x: Array, relative: float = SCREENING, absolute: Array = NEGLIGIBLE) -> Array:
+def screened(
+    root: Node, x: Array, relative: float = SCREENING, absolute: Array = NEGLIGIBLE
+) -> Array:
     """NaN wherever float64 is not shown to be within the relative plus the absolute error."""
     points, result = np.ravel(x), np.empty(np.size(x))
     absolute = np.broadcast_to(absolute, np.shape(x)).reshape(-1)

@@ -64,7 +64,9 @@ def _magnitude(a: Interval) -> Interval:
     return Interval(np.maximum(np.maximum(a.low, -a.high), 0), np.maximum(-a.low, a.high))
 
 
-def _increasing(function: Callable[[Array], Array], a: Interval, error: Array = _LIBRARY) -> Interval:
+def _increasing(
+    function: Callable[[Array], Array], a: Interval, error: Array = _LIBRARY
+) -> Interval:
     ends = [function(end) for end in _ends(a)]
     return _widened(ends[0], ends[-1], error)
 
@@ -95,7 +97,11 @@ def _wave(function: Callable[[Array], Array], a: Interval) -> Interval:
 
 
 def _by_sign(switch: Interval, *branches: Interval) -> Interval:
-    possible = (np.logical_not(switch.low >= 0), switch.holds_zero, np.logical_not(switch.high <= 0))
+    possible = (
+        np.logical_not(switch.low >= 0),
+        switch.holds_zero,
+        np.logical_not(switch.high <= 0),
+    )
     taken: dict[int, tuple[Array, Interval]] = {}
     for where, branch in zip(possible, branches, strict=True):
         taken[id(branch)] = (where | taken[id(branch)][0] if id(branch) in taken else where, branch)

@@ -162,7 +162,9 @@ class Formula:
 
     def _jump(self, slack: float, x: Array, sensitivity: Array) -> Array:
         """The height of a jump within the slack of x. Exactly on it, the formula decides."""
-        value, sides = (self._at(self._value, p, *_accuracy(slack)) for p in (x, _beside(x, slack, 0)))
+        value, sides = (
+            self._at(self._value, p, *_accuracy(slack)) for p in (x, _beside(x, slack, 0))
+        )
         change = np.fmax.reduce(np.abs(sides - value))
         exact = [(s.low == 0) & (s.high == 0) for s in enclose(self._switches, Interval(x, x))]
         return np.where((change > 2 * slack * sensitivity) & ~np.any(exact, axis=0), change, 0)
