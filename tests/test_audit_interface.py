@@ -203,6 +203,7 @@ def test_an_uncertain_framework_is_asked_for():
 def test_jax_is_left_as_it_was():
     jax = pytest.importorskip("jax")
     assert verify.audit("tanh", jax.jit(jax.numpy.tanh), checks=["value"]).verdict == "pass"
+    assert audit("softmax", jax.jit(jax.nn.softmax), checks="value", max_length=2).conforms
     assert jax.numpy.ones(1).dtype == np.float32
 
 

@@ -13,7 +13,7 @@ from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
 from verify.judging.grading import Judgement
 from verify.judging.judge import Judge
-from verify.judging.ledger import KINDS, Ledger, Sighting, kinds_of
+from verify.judging.ledger import CLEARLY_WRONG, KINDS, Ledger, Sighting, kinds_of
 from verify.operation import Domain
 from verify.reports.reproducer import script
 from verify.search.shrink import Shrinker, resized
@@ -165,7 +165,7 @@ class Examination(Investigator):
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         """A smaller and rounder call with the same fault. It keeps off the tolerance's edge."""
-        least = sighting.excess / 2 if keep_excess else min(sighting.excess, 2)
+        least = sighting.excess / 2 if keep_excess else min(sighting.excess, CLEARLY_WRONG)
         case, best = sighting.judgement.case, sighting
 
         def shows(candidate: Case, item: int = 0) -> bool:

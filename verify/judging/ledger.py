@@ -27,6 +27,8 @@ KINDS: tuple[tuple[str, Verdict], ...] = (
     ("outside-working-range", "warn"),
 )
 _LEVELS = np.array([VERDICTS.index(verdict) for _, verdict in KINDS])
+CLEARLY_WRONG = 8
+"""An example that exceeds the allowed error by less reads like a quibble."""
 _CONFIRMED_VALUES = 130
 """About how many of each case's passing values Arb confirms."""
 _PLOTTED = 400
@@ -115,7 +117,7 @@ class Ledger:
         size, excess = case.magnitude[items], judgement.excess[items]
         # The simplest item is short, unmasked, near 1 in size and clearly wrong.
         oddness = np.abs(np.log2(np.where(size > 0, size, 1))) + 1e4 * case.masked[items]
-        oddness += 4.0 * (excess < 2)
+        oddness += 4.0 * (excess < CLEARLY_WRONG)
         simplest = np.argmin(oddness)
         worst = np.argmin(np.where(excess == excess.max(), oddness, np.inf))
         weight = case.size // case.count

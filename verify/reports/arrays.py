@@ -11,6 +11,12 @@ _IN_FULL = 16
 """Up to this many entries are simply listed."""
 
 
+def as_number(value: float) -> str:
+    """Like `repr`, but without a long run of zeros."""
+    text = repr(value)
+    return np.format_float_scientific(value, trim="-") if text.endswith("00000.0") else text
+
+
 def _listed(values: Array, dtype: Dtype | None, names: str = "") -> str:
     """Nested lists of the shortest decimals; `names` prefixes inf and nan."""
     if np.ndim(values):
@@ -20,7 +26,7 @@ def _listed(values: Array, dtype: Dtype | None, names: str = "") -> str:
     value = float(values)
     if not np.isfinite(value):
         return f"-{names}inf" if value < 0 else f"{names}{value}"
-    return repr(dtype.shortest(value))
+    return as_number(dtype.shortest(value))
 
 
 def as_source(array: Array, dtype: Dtype | None) -> str:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from verify.dtypes import DTYPES
 from verify.judging.findings import Example, Finding, Report, Section
-from verify.reports.arrays import as_glance
+from verify.reports.arrays import as_glance, as_number
 from verify.reports.files import SCHEMA, require_folder, versions, write_json, write_whole
 
 COLORS = {"pass": "green", "warn": "yellow", "fail": "red"}
@@ -161,8 +161,8 @@ def describe(example: Example, finding: Finding) -> Iterator[str]:
     which = f" at {list(example.index)}" if np.size(example.got) > 1 else ""
     which += f" in {example.argument}" if example.argument and len(finding.arguments) > 1 else ""
     digits = 17 if dtype.bits == 64 else 9 if dtype.bits == 32 else 6
-    got_text = repr(dtype.shortest(got)) if dtype.bits > 16 else f"{got:.{digits}g}"
-    true_text = repr(float(f"{true:.{digits}g}"))
+    got_text = as_number(dtype.shortest(got)) if dtype.bits > 16 else f"{got:.{digits}g}"
+    true_text = f"{true:.{digits}g}" if dtype.bits < 64 else as_number(true)
     excess = example.excess or 0
     times = f", exceeded {excess:.3g} times" if 1 < excess < np.inf else ""
     yield f"got {got_text}{which}, true value {true_text}, allowed error {allowed:.2g}{times}"

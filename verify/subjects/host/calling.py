@@ -156,7 +156,9 @@ def _with_axis(function: Function, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         for name in _AXIS_NAMES:
             parameter = signature.parameters.get(name)
             if parameter and parameter.kind is not parameter.POSITIONAL_ONLY:
-                return {name: -1, **kwargs}
+                # Passing what is already the default would make `jax.jit` trace it.
+                is_default = isinstance(parameter.default, int) and parameter.default == -1
+                return dict(kwargs) if is_default else {name: -1, **kwargs}
     return dict(kwargs)
 
 
