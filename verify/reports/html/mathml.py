@@ -14,7 +14,7 @@ from verify.reports.html.notation import typeset_text
 from verify.reports.steps import as_text
 
 Node = Any
-_TALL = ("mfrac", "mtable", "munder", "munderover", "msubsup")
+_TALL = ("mfrac", "mtable", "munder", "munderover")
 _FENCES = {"()": "round", "[]": "square", "||": "bars"}
 _TIMES = "\N{INVISIBLE TIMES}"
 
@@ -36,7 +36,7 @@ def typeset_words(text: str) -> str:
 
 
 def _pieces(node: Node) -> Iterator[str]:
-    """Cuts before each sign of the outermost sum, and after each comma of a collection."""
+    """Cuts before each sign and after each comma, except inside a fraction, script or table."""
     piece = ""
     for part in _flattened(node):
         sign = part.getAttribute("form") == "infix"
@@ -101,7 +101,7 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         return node
 
     def _row(self, *children: Node) -> Node:
-        return self._node("mrow", *children)
+        return self._node("mrow", *children, class_="chain")
 
     def _sign(self, sign: str) -> Node:
         return self._node("mo", sign, form="infix")
@@ -113,10 +113,9 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         """Tall fences are drawn by the style sheet, as only a mathematical font can stretch."""
         left, right = (self._node("mo", s, stretchy="false", lspace="0", rspace="0") for s in pair)
         row = self._row(left, *children, right)
-        if breakable:
-            row.setAttribute("class", "chain")
-        elif pair in _FENCES and any(map(row.getElementsByTagName, _TALL)):
-            row.setAttribute("class", f"tall {_FENCES[pair]}")
+        long = breakable and (len(children) > 5 or row.getElementsByTagName("mtable"))
+        tall = pair in _FENCES and not long and any(map(row.getElementsByTagName, _TALL))
+        row.setAttribute("class", f"tall {_FENCES[pair]}" if tall else "chain")
         return row
 
     def _listed(self, pair: str, nodes: Iterable[Node], *, breakable: bool = False) -> Node:
@@ -148,7 +147,7 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
     _print_Basic = emptyPrinter
 
     def _print_str(self, text: str) -> Node:
-        return minidom.parseString(f"<mtext>{typeset_text(text)}</mtext>").documentElement
+        return minidom.parseString(f"<mtext>{typeset_words(text)}</mtext>").documentElement
 
     def _print_bool(self, value: Any) -> Node:
         return self._node("mtext", str(value).lower())
@@ -204,7 +203,10 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
     def _print_Symbol(self, symbol: Any, style: str = "plain") -> Node:
         if re.fullmatch(r"[^\W\d_]bar", symbol.name):
             return self._node("mi", symbol.name[0] + "\N{COMBINING MACRON}")
-        if re.fullmatch(r"(?!eps$)[A-Za-zΑ-Ωα-ω]+\d*(_[A-Za-z0-9]+)?", symbol.name):
+        if indexed := re.fullmatch(r"([A-Za-zΑ-Ωα-ω]+)_?(\d+)", symbol.name):
+            name, index = indexed.groups()
+            return self._node("msub", self._print(sp.Symbol(name)), self._node("mn", index))
+        if re.fullmatch(r"(?!eps$)[A-Za-zΑ-Ωα-ω]+(_[A-Za-z0-9]+)?", symbol.name):
             return super()._print_Symbol(symbol)
         return self._print_str(symbol.name)
 
@@ -220,12 +222,14 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         return self._upright("e")
 
     def _print_Add(self, expr: Any, order: Any = None) -> Node:
-        terms = expr.args if isinstance(expr, sp.MatAdd) else self._as_ordered_terms(expr)
+        terms = list(expr.args if isinstance(expr, sp.MatAdd) else self._as_ordered_terms(expr))
+        first = next((at for at, term in enumerate(terms) if not _is_negative(term)), 0)
+        terms.insert(0, terms.pop(first))  # b - a, not -a + b
         parts = [self._print(terms[0])]
         for term in terms[1:]:
             negative, size = self._signed(term)
             parts += [self._sign("−" if negative else "+"), size]
-        return self._node("mrow", *parts, class_="chain")
+        return self._row(*parts)
 
     def _print_Mul(self, expr: Any) -> Node:
         negative, size = self._signed(expr)
@@ -277,7 +281,10 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         return self._print_MatPow(power)
 
     def _print_MatPow(self, power: Any) -> Node:
-        return self._node("msup", self._base(power.base), self._print(power.exp))
+        base, exponent = self._base(power.base), self._print(power.exp)
+        if base.tagName == "msub":
+            return self._node("msubsup", *base.childNodes, exponent)
+        return self._node("msup", base, exponent)
 
     _print_Inverse = _print_MatPow
 

@@ -11,7 +11,8 @@ from markupsafe import Markup, escape
 _LETTER = "A-Za-zΑ-Ωα-ω"
 _TOKEN = re.compile(
     rf"""
-    (?P<identifier>(?!theta_)[A-Za-z]{{3,}}(?:_[A-Za-z0-9]+)+)
+    `(?P<code>[^`]+)`
+    | (?P<identifier>(?!theta_)[A-Za-z]{{3,}}(?:_[A-Za-z0-9]+)+)
     | (?P<number>\d+(?:\.\d+)?(?:e-?\d+|D\b)?)
     | (?P<word>[A-Za-z]{{3,}}(?:'s\b|'t\b|(?<=[a-z]s)'(?!\()))
     | (?P<enclosure>(?:norm|sqrt|_|\^)\()
@@ -45,6 +46,8 @@ def _parts(text: str) -> Iterator[str]:
         if token["enclosure"] and (end := _closing(text, at)) is not None:
             yield Markup(_ENCLOSURES[token[0]]).format(typeset_text(text[at:end]))
             at = end + 1
+        elif token["code"]:
+            yield Markup("<code>{}</code>").format(token["code"])
         elif token["letters"]:
             yield _name(token)
         elif token["sub"]:
