@@ -21,7 +21,7 @@ from verify.cli.common import console, html_option, jobs_option, json_option, pr
     "dtypes",
     multiple=True,
     metavar="D",
-    help="float64, float32, float16 or bfloat16; repeatable (all).",
+    help="float64, float32, float16 or bfloat16; repeatable (all; for JAX, the first two).",
 )
 @click.option(
     "--operation", "operations", multiple=True, metavar="OP", help="Only this; repeatable (all)."

@@ -94,7 +94,7 @@ def as_text(survey: Survey) -> Text:
 
 
 def _failure(found: list[tuple[Cell, Finding]]) -> Text:
-    """One operation of one library, with one example of each check: in float32, if it has one."""
+    """One operation of one library, with each check's worst example, in float32 if it has one."""
     text = Text()
     for check in ("value", "gradient"):
         pairs = [(cell, finding) for cell, finding in found if finding.check == check]
@@ -105,7 +105,7 @@ def _failure(found: list[tuple[Cell, Finding]]) -> Text:
         text.append("FAIL", "bold red")
         text.append(f"  {cell.library} {cell.operation} {check} in {dtypes}\n", "bold")
         lines = [cell.call.splitlines()[-1], f"{finding.dtype}: {finding.summary}"]
-        lines += describe(finding, finding)
+        lines += describe(finding.worst, finding)
         if note := cell.trade_off_for(finding):
             lines += textwrap.wrap(f"A documented trade-off: {note}", _WIDTH - 6)
         text.append(printable(textwrap.indent("\n".join(lines), " " * 6)) + "\n\n")

@@ -43,8 +43,9 @@ class Standing:
             if verdict not in VERDICTS:
                 raise ValueError(f"{verdict!r} is no verdict")
             checks.setdefault(_texts(finding, *_CELL, "check"), set()).add((verdict, kind))
-        libraries = [_texts(x, "name", "status") for x in _records(document, "libraries")]
-        return cls(checks, cells, {name: status for name, status in libraries}, document["seed"])
+        listed = _records(document, "libraries")
+        libraries = {_texts(x, "name")[0]: _texts(x, "status")[0] for x in listed}
+        return cls(checks, cells, libraries, document["seed"])
 
     def verdict(self, place: Place) -> Verdict:
         return worst_of(verdict for verdict, _ in self.checks[place])
@@ -95,15 +96,20 @@ def read(path: Path) -> Standing:
 
 @dataclass(frozen=True)
 class Scope:
-    """The libraries, operations and dtypes asked for. An empty collection means all."""
+    """The libraries, operations and dtypes asked for. An empty collection means all.
+
+    `passed_over` are pairs of a library and a dtype that are left out all the same.
+    """
 
     libraries: Collection[str]
     operations: Collection[str]
     dtypes: Collection[str]
+    passed_over: Collection[Place] = ()
 
     def includes(self, place: Place) -> bool:
         asked = zip((self.libraries, self.operations, self.dtypes), place, strict=False)
-        return all(not names or name in names for names, name in asked)
+        listed = all(not names or name in names for names, name in asked)
+        return listed and place[:3:2] not in self.passed_over
 
 
 def compare(

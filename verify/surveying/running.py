@@ -44,7 +44,7 @@ def survey(
     libraries:
         Import names. By default all that are known, and those not installed are passed over.
     dtypes, operations:
-        Limit the survey to these.
+        Limit the survey to these. JAX is surveyed in 16 bits only if `dtypes` names them.
     baseline:
         An earlier JSON report. `Survey.conforms` then says whether nothing got worse.
     jobs, executor:
@@ -58,10 +58,12 @@ def survey(
         Called with the fraction done.
     """
     named = {bindings.name: bindings for bindings in map(_known, _listed("libraries", libraries))}
+    chosen = list((named or LIBRARIES).values())
     scope = baselines.Scope(
         list(named),
         [operation_named(name).name for name in _listed("operations", operations)],
         [dtype_named(dtype).name for dtype in _listed("dtypes", dtypes)],
+        [(x.name, dtype) for x in chosen for dtype in x.on_request if dtypes is None],
     )
     whole_number("seed", seed, least=0)
     positive_number("timeout", timeout)
@@ -71,7 +73,7 @@ def survey(
     old = None if baseline is None else baselines.read(Path(baseline))
     if old and not any(map(scope.includes, old.checks)):
         raise UsageError(f"The baseline {baseline} judged nothing that this survey asks for.")
-    tasks = _plan((named or LIBRARIES).values(), scope, int(seed), timeout)
+    tasks = _plan(chosen, scope, int(seed), timeout)
     if executor is None:
         outcomes = _on_threads(tasks, jobs or min(os.cpu_count() or 1, 4), on_progress)
     else:

@@ -54,6 +54,8 @@ def blank_cell(bindings: Bindings, operation: str, dtype: str, **fields: Any) ->
 
 def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
     cell = blank_cell(bindings, operation, dtype, status="error")
+    if dtype in bindings.call(operation).refuses:
+        return replace(cell, status="unsupported", problem=f"It does not take {dtype}.")
     try:
         function = bindings.function(operation)
     except ModuleNotFoundError as error:  # this part of the library has an optional dependency
@@ -68,7 +70,9 @@ def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
             seed=seed,
         )
     except UsageError as error:
-        if refusal := re.search(f"{dtype} is unsupported: (.*?)(?: {dtype} is |$)", str(error)):
+        if refusal := re.search(
+            f"{dtype} is unsupported: (.*?)(?: {dtype} is unsupported|$)", str(error)
+        ):
             return replace(cell, status="unsupported", problem=refusal[1])
         return replace(cell, problem=str(error))
     except Exception as error:

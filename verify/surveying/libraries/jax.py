@@ -1,6 +1,7 @@
-"""JAX, called eagerly."""
+"""JAX, under `jit`. Called eagerly, it would compile every primitive anew for every shape."""
 
 from verify.surveying.bindings import Bindings, Call
+from verify.surveying.results import TradeOff
 
 _ONE_HEAD = """
 def one_head(q, k, v):
@@ -9,11 +10,18 @@ def one_head(q, k, v):
     padded = [jnp.pad(x, ((0, 0), (0, width - x.shape[1])))[:, None] for x in (q, k, v)]
     return jax.nn.dot_product_attention(*padded, scale=k.shape[1] ** -0.5)[:, 0, : v.shape[1]]
 """
+_ONE_PASS = TradeOff(
+    "The default algorithm, 'fast', takes mean(x²) - mean(x)², which its documentation says can"
+    " cancel catastrophically. algorithm='stable' takes two passes.",
+    kinds=("inaccurate",),
+)
 
 BINDINGS = Bindings(
     "jax",
     framework="jax",
     imports="import jax\nimport jax.numpy as jnp",
+    compiler="jax.jit",
+    on_request=("float16", "bfloat16"),
     calls={
         "sigmoid": "jax.nn.sigmoid(x)",
         "log_sigmoid": "jax.nn.log_sigmoid(x)",
@@ -33,7 +41,7 @@ BINDINGS = Bindings(
         "kl_divergence": "jax.scipy.special.rel_entr(p, q).sum(axis=-1)",
         "variance": "jnp.var(x, axis=-1)",
         "l2_norm": "jnp.linalg.norm(x, axis=-1)",
-        "layer_norm": "jax.nn.standardize(x)",
+        "layer_norm": Call("jax.nn.standardize(x)", trade_off=_ONE_PASS),
         "least_squares": "jnp.linalg.lstsq(X, y)[0]",
         "newton_step": "jnp.linalg.solve(H, -g)",
         "attention": Call("one_head(q, k, v)", _ONE_HEAD),

@@ -1,6 +1,12 @@
 """NumPy."""
 
-from verify.surveying.bindings import NUMPY_DTYPES, Bindings
+from verify.surveying.bindings import NUMPY_DTYPES, Bindings, Call
+from verify.surveying.results import TradeOff
+
+_OWN_PRECISION = TradeOff(
+    "The variance is computed in the input's own precision, unless dtype= names a wider one.",
+    kinds=("inaccurate", "infinity"),
+)
 
 BINDINGS = Bindings(
     "numpy",
@@ -15,7 +21,7 @@ BINDINGS = Bindings(
         "absolute": "np.abs(x)",
         "maxout": "np.max(x, axis=-1)",
         "logsumexp": "np.logaddexp.reduce(x, axis=-1)",
-        "variance": "np.var(x, axis=-1)",
+        "variance": Call("np.var(x, axis=-1)", trade_off=_OWN_PRECISION),
         "l2_norm": "np.linalg.norm(x, axis=-1)",
         "least_squares": "np.linalg.lstsq(X, y)[0]",
         "newton_step": "np.linalg.solve(H, -g)",

@@ -1,4 +1,4 @@
-"""Optax, called eagerly."""
+"""Optax, under `jit` as JAX is."""
 
 from verify.surveying.bindings import Bindings, Call
 
@@ -11,7 +11,8 @@ def clipped(g, max_norm):
 BINDINGS = Bindings(
     "optax",
     framework="jax",
-    imports="import jax.numpy as jnp\nimport optax",
+    imports="import jax\nimport jax.numpy as jnp\nimport optax",
+    compiler="jax.jit",
     calls={
         "cross_entropy": "optax.losses.softmax_cross_entropy_with_integer_labels(logits, labels)",
         "binary_cross_entropy": "optax.losses.sigmoid_binary_cross_entropy(logits, targets)",

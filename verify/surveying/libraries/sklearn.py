@@ -1,11 +1,25 @@
 """scikit-learn."""
 
 from verify.surveying.bindings import NUMPY_DTYPES, Bindings, Call
+from verify.surveying.results import TradeOff
 
 _COLUMNS = """
 def columns(x):
     return x.reshape(-1, x.shape[-1]).T
 """
+_CUTOFF = TradeOff(
+    "tol, 1e-6 by default, is passed to lstsq as cond, so that smaller singular values count as 0.",
+    kinds=("inaccurate",),
+)
+_CHOLESKY = TradeOff(
+    "Dense data is solved by Cholesky. solver='svd' is documented as slower and more stable.",
+    kinds=("relative-accuracy",),
+)
+_COVARIANCE = TradeOff(
+    "With ten times as many samples as features, the default solver is 'covariance_eigh', which"
+    " is documented as less stable than 'full'.",
+    kinds=("inaccurate", "relative-accuracy"),
+)
 
 BINDINGS = Bindings(
     "sklearn",
@@ -21,8 +35,14 @@ BINDINGS = Bindings(
             ".reshape(a.shape[:-1])",
             _COLUMNS,
         ),
-        "least_squares": "linear_model.LinearRegression(fit_intercept=False).fit(X, y).coef_",
-        "ridge": "linear_model.Ridge(penalty, fit_intercept=False).fit(X, y).coef_",
-        "pca_variances": "decomposition.PCA().fit(X).explained_variance_",
+        "least_squares": Call(
+            "linear_model.LinearRegression(fit_intercept=False).fit(X, y).coef_", trade_off=_CUTOFF
+        ),
+        "ridge": Call(
+            "linear_model.Ridge(penalty, fit_intercept=False).fit(X, y).coef_", trade_off=_CHOLESKY
+        ),
+        "pca_variances": Call(
+            "decomposition.PCA().fit(X).explained_variance_", trade_off=_COVARIANCE
+        ),
     },
 )

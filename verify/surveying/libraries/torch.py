@@ -1,6 +1,7 @@
 """PyTorch."""
 
 from verify.surveying.bindings import Bindings, Call
+from verify.surveying.results import TradeOff
 
 _CLIPPED = """
 def clipped(g, max_norm):
@@ -10,6 +11,21 @@ def clipped(g, max_norm):
         torch.nn.utils.clip_grad_norm_(parameter, max_norm)
     return rows.reshape(g.shape)
 """
+_BY_ROW = """
+def by_row(loss, a, b):
+    pairs = zip(a.reshape(-1, a.shape[-1]), b.reshape(-1, b.shape[-1]))
+    return torch.stack([loss(*pair) for pair in pairs]).reshape(a.shape[:-1])
+"""
+_THRESHOLD = TradeOff(
+    "Above threshold=20 it returns x itself, which is off by up to 2e-9.",
+    kinds=("inaccurate",),
+    dtypes=("float64",),
+)
+_EPSILON = TradeOff(
+    "It multiplies by max_norm / (norm + 1e-6), as documented under clip_grads_with_norm_.",
+    kinds=("inaccurate",),
+    dtypes=("float64", "float32"),
+)
 
 BINDINGS = Bindings(
     "torch",
@@ -18,7 +34,7 @@ BINDINGS = Bindings(
     calls={
         "sigmoid": "torch.sigmoid(x)",
         "log_sigmoid": "F.logsigmoid(x)",
-        "softplus": "F.softplus(x)",
+        "softplus": Call("F.softplus(x)", trade_off=_THRESHOLD),
         "tanh": "torch.tanh(x)",
         "relu": "F.relu(x)",
         "hard_tanh": "F.hardtanh(x)",
@@ -40,9 +56,13 @@ BINDINGS = Bindings(
         "l2_norm": "torch.linalg.vector_norm(x, dim=-1)",
         "layer_norm": "F.layer_norm(x, x.shape[-1:])",
         "rms_norm": "F.rms_norm(x, x.shape[-1:], eps=1e-5)",
-        "clip_by_norm": Call("clipped(g, max_norm)", _CLIPPED, checks=("value",)),
-        "mean_squared_error": "F.mse_loss(a, b, reduction='none').mean(dim=-1)",
-        "least_squares": "torch.linalg.lstsq(X, y[:, None]).solution[:, 0]",
+        "clip_by_norm": Call(
+            "clipped(g, max_norm)", _CLIPPED, checks=("value",), trade_off=_EPSILON
+        ),
+        "mean_squared_error": Call("by_row(F.mse_loss, a, b)", _BY_ROW),
+        "least_squares": Call(
+            "torch.linalg.lstsq(X, y[:, None]).solution[:, 0]", refuses=("float16", "bfloat16")
+        ),
         "newton_step": "torch.linalg.solve(H, -g)",
         "attention": "F.scaled_dot_product_attention(q[None, None], k[None, None],"
         " v[None, None])[0, 0]",
