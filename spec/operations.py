@@ -83,6 +83,8 @@ class Definition:
             yield from self.conditions(self.value)
             return
         yield Let("The definition.", self._call({}), _plain(self.value))
+        if any(sp.Tuple(*region.values()).has(r) for region in self.regions):
+            yield Let("The branches are reached by writing arguments with a free size.", "r", _ANY)
         yield _cases([self._value_step(region) for region in (*self.regions, *self.corners)])
         if self.gradient:
             yield _cases([self._gradient_step(self.gradient, region) for region in self.regions])
@@ -120,7 +122,9 @@ class Definition:
 
 
 def _cases(steps: Sequence[Derived]) -> Derived | Every:
-    return steps[0] if len(steps) == 1 else Every(steps[0].reason, steps)
+    if len(steps) == 1:
+        return steps[0]
+    return Every(f"{steps[0].reason} This holds on every branch.", steps)
 
 
 x, t, top = sp.symbols("x t c", real=True)
@@ -225,6 +229,7 @@ _CLIPPING = [
     for ratio in (1 + r, 1 / (1 + r))
 ]
 _AT_THE_LIMIT = [nonzero | {max_norm: _norm(row).xreplace(nonzero)} for nonzero in _NOT_ZERO]
+_ANY = sp.Symbol("any positive number")
 _FINITE = ("No logit is masked.",)
 
 _DEFINITIONS = (

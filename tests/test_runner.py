@@ -17,6 +17,7 @@ from spec.claim import Claim, Pitfall, Status
 from spec.lemmas import SQUARED_NORM
 from spec.steps import Equal, Every, Let, Refute
 from verify.reports.code import call_as_code
+from verify.reports.steps import as_text
 from verify.suite import catalog, runner
 from verify.suite.check import check
 from verify.suite.expect import expect, expect_close, expect_gradient
@@ -173,3 +174,12 @@ def test_code_rebuilds_a_value_exactly(value):
     exec(imports, scope)
     with np.printoptions(floatmode="unique"):
         assert repr(eval(call, scope)["value"]) == repr(value)
+
+
+def test_a_long_formula_is_shown_with_its_repeated_parts_named():
+    total = sum(sp.exp(k * x) for k in range(1, 9))
+    row = sp.ImmutableMatrix([[k / total for k in range(1, 9)]])
+    formula, _, where = as_text(row).partition(", where ")
+    assert "exp" not in formula
+    assert where.count("exp") == 8
+    assert as_text(row[0]).startswith("1/(exp(8 x)")

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from spec.steps import AtMost, Below, Comparison, Derived, Equal, Every, Let, Refute, Step
 
+_LONG = 300
 _SIGNS: dict[type, str] = {Equal: " = ", AtMost: " ≤ ", Below: " < "}
 _OPPOSITES: dict[type, str] = {Equal: " ≠ ", AtMost: " > ", Below: " ≥ "}
 
@@ -55,6 +57,17 @@ class _Textbook(StrPrinter):  # type: ignore[misc]
 
 
 def as_text(value: Any) -> str:
+    """A long formula has its repeated parts named, if that halves it."""
+    text, parts = _line(value), value if isinstance(value, list) else [value]
+    if len(text) < _LONG or not all(isinstance(part, sp.Expr) for part in parts):
+        return text
+    named, short = sp.cse(parts, sp.numbered_symbols("u", start=1), order="none")
+    where = ", ".join(f"{name} = {_line(part)}" for name, part in named)
+    brief = f"{_line(short if parts is value else short[0])}, where {where}"
+    return brief if 2 * len(brief) < len(text) else text
+
+
+def _line(value: Any) -> str:
     return str(_Textbook().doprint(value)).replace("**", "^").replace("*", " ")
 
 

@@ -39,13 +39,17 @@ def on_rows(
     *,
     offset: float = 0,
     ties: bool = False,
+    masks: bool = False,
 ) -> Call:
-    """With `ties` the entries are -1, 0 or 1 times the scale, which is where formulas branch."""
+    """With `ties` the entries are -1, 0 or 1 times the scale, which is where formulas branch.
+    With `masks`, some logits are -inf and some probabilities 0, but never a row's first."""
     rng = np.random.default_rng(seed)
 
     def argument(domain: Domain) -> Any:
         normal = rng.standard_normal(shape)
         normal = np.clip(np.round(normal), -1, 1) if ties else normal
+        if masks and domain in (Domain.LOGITS, Domain.DISTRIBUTION):
+            normal[:, 1:][rng.random(shape)[:, 1:] < 0.5] = -np.inf
         match domain:
             case Domain.SCALAR:
                 return float(rng.uniform(0.5, 2) * scale)

@@ -30,10 +30,15 @@ from verify.suite.expect import Evidence, expect, expect_close
 from verify.suite.inputs import Floats, seeds
 
 _MILD = DTYPES["float16"]  # its problems are well conditioned
-_SPREADS = ((1, 0), (1, 0), (1 / 64, 0), (6, 0), (2.0**-30, 0), (40, 0), (800, 0), (1, 1e6))
-"""The scale and the offset of each kind of row. The second has ties and zeros."""
+_KINDS: tuple[dict[str, Any], ...] = (
+    {},
+    {"ties": True},
+    *({"scale": scale} for scale in (1 / 64, 6, 2.0**-30, 40, 800)),
+    {"offset": 1e6},
+    {"masks": True},
+)
 _MODERATE = 4
-"""Gradients get the first four kinds, where differences and autograd are accurate."""
+"""Gradients get the first four kinds of row, where differences and autograd are accurate."""
 
 
 def _reference(case: Case, against: Evidence) -> Floats:
@@ -222,8 +227,7 @@ def bounds_are_not_too_loose() -> None:
 def _value_call(operation: Operation, seed: int, length: int, kind: int) -> Call:
     if operation.problems:
         return on_matrices(operation, seed, FLOAT64)
-    scale, offset = _SPREADS[kind]
-    return on_rows(operation, seed, (2, length), scale, offset=offset, ties=kind == 1)
+    return on_rows(operation, seed, (2, length), **_KINDS[kind])
 
 
 def _gradient_call(operation: Operation, seed: int, length: int, kind: int) -> Call:
@@ -249,7 +253,7 @@ def _checks(operation: Operation) -> Iterator[Check]:
         return {"call": st.builds(make, *parts), "examples": [{"call": c} for c in (*each, *fixed)]}
 
     edges = [Call(operation.name, inputs) for inputs in operation.edge_cases]
-    yield check(id, tries=5, **drawn(_value_call, len(_SPREADS), edges))(value)
+    yield check(id, tries=5, **drawn(_value_call, len(_KINDS), edges))(value)
     if operation.differentiated:
         first, *others = (call := _gradient_call(operation, 0, 2, 0)).inputs
         zeros = [call._replace(inputs=(0 * first, *others))] * operation.domains[0].is_unbounded
