@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -129,9 +129,13 @@ def _on_threads(
 
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            return list(pool.map(run, range(len(tasks))))
+            futures = [pool.submit(run, index) for index in range(len(tasks))]
+            for future in as_completed(futures):
+                future.result()  # an error surfaces at once, whichever task raised it
+            return [future.result() for future in futures]
         finally:
             stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def _on_executor(
