@@ -1,5 +1,6 @@
 """What is typeset must mean what was proved."""
 
+import cmath
 import html
 import re
 from fractions import Fraction
@@ -14,6 +15,7 @@ from sympy.stats.rv import RandomSymbol
 pytest.importorskip("jinja2")
 pytest.importorskip("matplotlib")
 
+from verify.reports.html.formulas import Formula
 from verify.reports.html.mathml import typeset_value
 from verify.reports.html.notation import typeset_text
 from verify.reports.steps import _formula
@@ -101,6 +103,20 @@ def test_every_step_of_the_specification_is_mathml(shown_values):
     assert [id for id, value in shown_values if not typeset_value(value).startswith("<math")] == []
 
 
+def test_abbreviations_expand_to_the_value(shown_values):
+    shortened = 0
+    for id, value in shown_values:
+        formula = Formula()
+        short = formula.abbreviated(value)
+        if formula.parts:
+            shortened += 1
+            for brief, full in zip(sp.flatten([short]), sp.flatten([value]), strict=True):
+                for _ in formula.parts:
+                    brief = sp.sympify(brief).xreplace(formula.parts)
+                assert brief == full, id
+    assert shortened
+
+
 def is_elementary(value):
     kinds = (sp.Add, sp.Mul, sp.Pow, sp.exp, sp.log, sp.Symbol, sp.Rational)
     parts = sp.preorder_traversal(value)
@@ -110,18 +126,18 @@ def is_elementary(value):
 def test_typeset_arithmetic_reads_back_to_the_same_number(shown_values):
     """Every elementary expression in the specification, at a random point."""
     random = np.random.default_rng(0)
-    parts = {
+    parts = dict.fromkeys(
         part
         for _, value in shown_values
         if isinstance(value, sp.Basic)
         for part in sp.preorder_traversal(value)
         if isinstance(part, sp.Expr) and part.args and is_elementary(part)
-    }
+    )
     assert len(parts) > 500
-    for part in sorted(parts, key=str):
+    for part in parts:
         point = {s: random.uniform(0.2, 0.9) for s in sorted(part.free_symbols, key=str)}
         numbers = {read(symbol): f"({number!r})" for symbol, number in point.items()}
-        words = {"exp": "exp", "log": "log", "e^": "E**", " over ": "/", "√": "sqrt"}
+        words = {"exp": "exp", "log": "log", "e^": "e**", " over ": "/", "√": "sqrt"}
         table = numbers | words | {"^": "**", "·": "*", "−": "-"}
         if "e" in numbers and part.has(sp.exp):
             continue  # only the slant tells the two apart
@@ -130,7 +146,7 @@ def test_typeset_arithmetic_reads_back_to_the_same_number(shown_values):
         source = re.sub(pattern, lambda match, table=table: table[match[0]], read(part))
         true = complex(part.xreplace({s: sp.Float(number) for s, number in point.items()}))
         # Both sides round, and a misplaced sign or parenthesis changes the leading digits.
-        assert complex(sp.sympify(source)) == pytest.approx(true, rel=1e-8, abs=1e-12), part
+        assert eval(source, dict(vars(cmath))) == pytest.approx(true, rel=1e-8, abs=1e-12), part
 
 
 @pytest.mark.parametrize(

@@ -79,9 +79,10 @@ def shown(step: Step, holds: bool | None, *, typeset: bool = False) -> ShownStep
 
 
 def _typeset(step: Step) -> str:
-    from verify.reports.html.mathml import typeset_value, typeset_words  # needs the extra
+    from verify.reports.html import formulas, mathml  # needs the extra
 
-    return _formula(step, typeset_value, typeset_words)
+    formula = formulas.Formula()
+    return _formula(step, formula.value, mathml.typeset_words) + formula.where()
 
 
 def _reason(step: Step) -> str:

@@ -9,6 +9,7 @@ from xml.dom import minidom
 
 import sympy as sp
 from sympy.printing.mathml import MathMLPresentationPrinter
+from sympy.printing.pretty.pretty_symbology import greek_unicode
 
 from verify.reports.html.notation import typeset_text
 from verify.reports.steps import as_text
@@ -16,6 +17,8 @@ from verify.reports.steps import as_text
 Node = Any
 _TALL = ("mfrac", "mtable", "munder", "munderover")
 _FENCES = {"()": "round", "[]": "square", "||": "bars"}
+_UNBROKEN = 24
+"""Parentheses around fewer elements than this are kept on one line."""
 _TIMES = "\N{INVISIBLE TIMES}"
 
 
@@ -115,7 +118,10 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         row = self._row(left, *children, right)
         long = breakable and (len(children) > 5 or row.getElementsByTagName("mtable"))
         tall = pair in _FENCES and not long and any(map(row.getElementsByTagName, _TALL))
-        row.setAttribute("class", f"tall {_FENCES[pair]}" if tall else "chain")
+        if tall:
+            row.setAttribute("class", f"tall {_FENCES[pair]}")
+        elif len(row.getElementsByTagName("*")) < _UNBROKEN:
+            row.removeAttribute("class")
         return row
 
     def _listed(self, pair: str, nodes: Iterable[Node], *, breakable: bool = False) -> Node:
@@ -206,9 +212,12 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         if indexed := re.fullmatch(r"([A-Za-zΑ-Ωα-ω]+)_?(\d+)", symbol.name):
             name, index = indexed.groups()
             return self._node("msub", self._print(sp.Symbol(name)), self._node("mn", index))
-        if re.fullmatch(r"(?!eps$)[A-Za-zΑ-Ωα-ω]+(_[A-Za-z0-9]+)?", symbol.name):
+        head, _, script = symbol.name.partition("_")
+        if (head in greek_unicode or (len(head) == 1 and head.isalpha())) and (
+            script.isalnum() or not script
+        ):
             return super()._print_Symbol(symbol)
-        return self._print_str(symbol.name)
+        return self._print_str(re.sub(r"(?<=[\w)])\*(?=[\w(])", "·", symbol.name))
 
     _print_MatrixSymbol = _print_RandomSymbol = _print_Dummy = _print_Symbol
 
@@ -263,13 +272,17 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
     def _product(self, factors: list[Any], *, alone: bool = False) -> Node:
         if alone and len(factors) == 1:
             return self._print(factors[0])
-        parts = []
+        parts, after_word = [], False
         for place, factor in enumerate(factors, 1):
             # An operator would seem to act on the factors after it too.
             reaches = isinstance(factor, sp.Derivative | sp.Sum | sp.Limit) and place < len(factors)
             node = self._grouped(factor, reaches or isinstance(factor, sp.Add | sp.Mul))
             lead = factor.base if factor.is_Pow and factor.exp != sp.S.Half else factor
-            parts += [self._node("mo", "·" if lead.is_Number else _TIMES, rspace="0.12em"), node]
+            dot = lead.is_Number or after_word  # penalty · (a + b) is not a call
+            parts += [self._node("mo", "·" if dot else _TIMES, rspace="0.12em"), node]
+            after_word = (
+                node.tagName == "mtext" and factor.name.isidentifier() and factor.name != "eps"
+            )
         return self._row(*parts[1:]) if parts else self._node("mn", "1")
 
     def _print_Pow(self, power: Any) -> Node:
