@@ -193,9 +193,26 @@ def test_torch_modules_wrappers_and_modes():
         audit("layer_norm", torch.nn.functional.layer_norm)
 
 
+def test_a_backward_must_not_change_the_upstream():
+    torch = pytest.importorskip("torch")
+
+    class Relu(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.positive = x > 0
+            return x.relu()
+
+        @staticmethod
+        def backward(context, upstream):
+            return upstream.mul_(context.positive)
+
+    assert kinds(audit("relu", Relu.apply)) == {"changed-input"}
+
+
 def test_an_uncertain_framework_is_asked_for():
-    names = {"torch": pytest.importorskip("torch")}
+    names = {"torch": pytest.importorskip("torch"), "np": np}
     assert audit("relu", eval("lambda x: x.relu()", names)).framework == "torch"
+    assert audit("relu", eval("lambda x: x.relu() * np.sqrt(1)", names)).framework == "torch"
     with pytest.raises(verify.UsageError, match="torch or numpy"):
         audit("relu", eval("lambda x: x * (x > 0)", names))
 

@@ -61,6 +61,8 @@ require_own_packages()
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__:
+        require_own_packages()  # the path may have changed since this module was imported
     if name == "strategies":
         return importlib.import_module("verify.strategies")
     for home, names in _HOMES.items():

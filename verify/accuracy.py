@@ -11,7 +11,7 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError
-from verify.judging.conclusion import conclude
+from verify.judging.conclusion import Investigator, conclude
 from verify.judging.findings import Report, Section
 from verify.judging.judge import Judge
 from verify.judging.ledger import Ledger
@@ -77,7 +77,7 @@ def _judged(
 ) -> Section:
     ledger = Ledger(judge)
     record_in_blocks(ledger, operation, dtype, args, got)
-    return conclude(ledger, dtype.name, "value")
+    return conclude(ledger, dtype.name, "value", Investigator(got.dtype.name))
 
 
 def record_in_blocks(

@@ -42,6 +42,7 @@ class _Incident:
 
 class Examination(Investigator):
     def __init__(self, subject: Subject, judge: Judge, contract: Contract) -> None:
+        super().__init__()
         self._subject, self._contract = subject, contract
         self._ledger = Ledger(judge)
         self._incidents: dict[tuple[str, Verdict], _Incident] = {}

@@ -26,7 +26,8 @@ _SUMMARIES = {
 class Investigator:
     """What can be learned about a sighting. This one has no subject to call again."""
 
-    result_dtype: str | None = None
+    def __init__(self, result_dtype: str | None = None) -> None:
+        self.result_dtype = result_dtype
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         return Sighting(sighting.alone, 0, sighting.origin)

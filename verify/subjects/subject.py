@@ -18,6 +18,7 @@ Function = Callable[..., Any] | str
 
 DEFAULT_TIMEOUT = 60.0
 _OTHER_NAMES = {"float16": "Half", "float32": "'Float'", "float64": "Double", "bfloat16": "bf16"}
+_WANTS_TENSORS = re.compile("'numpy.ndarray' object has no attribute|argument 'dim'")
 _WRONG_CALL = re.compile("missing|invalid combination|unexpected keyword|no keyword|positional")
 
 
@@ -176,36 +177,38 @@ class Subject:
 
     def _settle(self, probe: Case | None) -> None:
         """Finds the framework and, for a built-in with no signature, the name of its axis."""
-        options, ordered = (
-            ([self.framework], True) if self.framework else self._set_up("candidates")
-        )
+        given = self.framework
+        options, ordered = ([given], True) if given else self._set_up("candidates")
+        if self.target.device not in (None, "cpu"):
+            options = [name for name in options if name in ("torch", "jax")] or options
         self.framework = options[0]
         self._set_up("prepare", self.framework)
-        if probe is None:
-            return
-        if not self._set_up("describe")["has_signature"]:
+        if probe and not self._set_up("describe")["has_signature"]:
             self._find_axis(probe)
-        if len(options) == 1 and ordered:
-            return
-        working: list[str] = []
-        answer: dict[str, Any] = {}
+        if probe and not given:
+            self.framework = self._working_framework(probe, options, ordered)
+
+    def _working_framework(self, probe: Case, options: list[str], ordered: bool) -> str:
+        """If none works, the first: the search will then report what goes wrong."""
+        working, wants_tensors = [], False
         for self.framework in options:
-            answer = {} if self.target.device and working else self._answer(probe)
+            answer = self._answer(probe)
             if answer.get("kind") in ("crash", "hang"):
-                self.hung = False  # the search will meet it again, and report it
-                return
-            if "results" in answer and answer["own"]:
+                self.hung = False
+                return self.framework
+            if answer.get("own"):
                 working.append(self.framework)
                 if ordered:
-                    return
-        lacks_method = "AttributeError" in answer.get("exception", ())
-        if len(working) == 1 or (not working and (ordered or len(options) == 1 > lacks_method)):
-            self.framework = (working or options)[0]
-            return
-        choices = " or ".join(working or FRAMEWORKS)
+                    break
+            elif self.framework == options[0] == "numpy":
+                wants_tensors = bool(_WANTS_TENSORS.search(answer.get("message", "")))
+        if len(working) == 1:
+            return working[0]
+        if not working and not wants_tensors and (ordered or len(options) == 1):
+            return options[0]
         raise UsageError(
-            f"Cannot tell which framework {self.target.name} is written for."
-            f" Choose {choices} with --framework (in Python, framework=)."
+            f"Cannot tell which framework {self.target.name} is written for. Choose"
+            f" {' or '.join(working or FRAMEWORKS)} with --framework (in Python, framework=)."
         )
 
     def _find_axis(self, probe: Case) -> None:

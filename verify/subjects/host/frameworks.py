@@ -70,6 +70,10 @@ class Torch(NumPy):
             reason = str(error).splitlines()[0]
             raise Refusal(f"PyTorch cannot use the device {device!r}: {reason}") from error
 
+    def working_in(self, dtype: str) -> Any:
+        """The caller's inference mode would rule gradients out."""
+        return self._torch.inference_mode(False)
+
     def adapted(self, function: Function, dtype: str) -> Function:
         if isinstance(function, self._torch.nn.Module):
             moved: Function = copy.deepcopy(function).to(self._device, getattr(self._torch, dtype))
@@ -86,11 +90,11 @@ class Torch(NumPy):
 
     def gradients(self, function: Function, upstream: Any, args: list[Any], count: int) -> Any:
         torch = self._torch
-        with torch.inference_mode(False), torch.enable_grad():
-            leaves = [x.clone().requires_grad_() for x in args[:count]]
+        with torch.enable_grad():
+            leaves = [x.requires_grad_() for x in args[:count]]
             args[:count] = [x.clone() for x in leaves]  # so that a write in place shows as one
             result = function(*args)
-            return torch.autograd.grad(result, leaves, upstream.clone(), materialize_grads=True)
+            return torch.autograd.grad(result, leaves, upstream, materialize_grads=True)
 
 
 class Jax(NumPy):

@@ -23,13 +23,13 @@ def candidates(function: Any) -> tuple[list[str], bool]:
         if not wrapped or not set(_mentioned(function, set())) - {"numpy"}:
             return [own], True
     mentioned = set(_mentioned(function, set()))
-    if mentioned:
-        others = sorted(mentioned - {"numpy"})
-        return [*others, "numpy"], len(others) <= 1
-    # It uses only operators and methods, so it may be for anything that its module imports.
+    if others := sorted(mentioned - {"numpy"}):
+        return [*others, "numpy"], len(others) == 1
+    # With only operators and methods, it may be for anything that its module imports.
     names = getattr(inspect.unwrap(function), "__globals__", {})
     imported = {_library_of(value) for value in list(names.values())}
-    return [*sorted(name for name in imported if name and name != "numpy"), "numpy"], False
+    others = sorted(name for name in imported if name and name != "numpy")
+    return (["numpy", *others], True) if mentioned else ([*others, "numpy"], False)
 
 
 def _library_of(value: Any) -> str | None:
