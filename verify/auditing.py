@@ -1,6 +1,8 @@
 """`audit` and `assert_conforms`."""
 
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any, cast
@@ -16,6 +18,8 @@ from verify.operations import operation_named
 from verify.reports.audit import report_writer
 from verify.search.cases import cases
 from verify.subjects.subject import DEFAULT_TIMEOUT, Function, Subject, Target
+from verify.sweep.examination import Sweep, Sweeper, require_sweepable
+from verify.sweep.screen import Question
 
 CHECKS = ("value", "gradient")
 DEFAULT_DTYPES = ("float32", "float64")
@@ -39,6 +43,9 @@ def audit(
     masks: bool = True,
     budget: float | None = None,
     strict: bool = False,
+    exhaustive: bool = False,
+    jobs: int = 1,
+    executor: Executor | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
     json: str | PathLike[str] | None = None,
@@ -70,6 +77,11 @@ def audit(
         How many roundings are allowed: 16 by default, and 4 in 16 bits.
     strict:
         Makes a warning count against `Report.conforms`.
+    exhaustive:
+        Tries every float32 input of an elementwise operation of one argument. The defaults are
+        then float32, and the value alone unless there is a `vjp`.
+    jobs, executor:
+        Where an exhaustive audit runs: on this many processes, or on any `Executor`.
     timeout:
         Seconds allowed for one call.
     json, html:
@@ -89,18 +101,27 @@ def audit(
     whole_number("seed", seed, least=0)
     target = Target(function, vjp, framework, kwargs or {}, device and str(device), timeout)
     judge = Judge(budget, screens=not target.is_reference)
-    formats = list(dict.fromkeys(map(dtype_named, _listed("dtypes", dtypes) or DEFAULT_DTYPES)))
+    sweeper = Sweeper(jobs, executor)
+    named = _listed("dtypes", dtypes) or (("float32",) if exhaustive else DEFAULT_DTYPES)
+    formats = list(dict.fromkeys(map(dtype_named, named)))
     asked = _asked_checks(operation, _listed("checks", checks), vjp is not None)
+    if exhaustive:
+        require_sweepable(operation, [dtype.name for dtype in formats])
+        asked = asked or list(CHECKS[: 1 + (vjp is not None)])
     probe = next(cases(operation, _likeliest(formats), "value", contract, seed, thin=True), None)
     with Subject(target, operation, probe) as subject:
         chosen = _available_checks(operation, subject, asked)
         plan = [(dtype, check) for dtype in formats for check in chosen]
         sections: list[Section] = []
+        sweeper = replace(
+            sweeper, on_progress=lambda part: on_progress((len(sections) + part) / len(plan))
+        )
         for dtype, check in plan:
             if any(finding.kind in FATAL for done in sections for finding in done.findings):
                 sections.append(Section(dtype.name, check, "not-run", notes=("It stopped early.",)))
                 continue
-            examine = partial(_examine, subject, operation, dtype, check, contract, seed)
+            swept = sweeper if exhaustive and dtype.name == "float32" else None
+            examine = partial(_examine, subject, operation, dtype, check, contract, seed, swept)
             sections.append(judge.presiding_over(examine))
             on_progress(len(sections) / len(plan))
     report = Report(
@@ -148,11 +169,17 @@ def _examine(
     check: str,
     contract: Contract,
     seed: int,
+    sweeper: Sweeper | None,
     judge: Judge,
 ) -> Section:
     reference = operation.reference if check == "value" else operation.reference_vjp
     found = cases(operation, dtype, check, contract, seed, thin=not (judge.screens and reference))
-    section = Examination(subject, judge, contract).run(found, dtype.name, check)
+    examination = (
+        Sweep(subject, Question(operation, check, judge), contract, sweeper)
+        if sweeper
+        else Examination(subject, judge, contract)
+    )
+    section = examination.run(found, dtype.name, check)
     if section.status == "pass" and not section.judged:
         return Section(dtype.name, check, "not-run", notes=("No input keeps to the contract.",))
     return section

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from verify.cli.common import console, html_option, json_option, progress, seed_option
+from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
 
 if TYPE_CHECKING:
     from verify.judging.findings import Report
@@ -96,8 +96,14 @@ def finish(report: "Report") -> NoReturn:
 @contract_options
 @budget_option
 @strict_option
+@click.option(
+    "--exhaustive",
+    is_flag=True,
+    help="Try every float32 input of an elementwise operation (values, unless --check).",
+)
 @click.option("--timeout", type=float, default=60, metavar="S", help="Seconds for one call (60).")
 @seed_option
+@jobs_option
 @json_option
 @html_option
 def audit(
@@ -115,6 +121,7 @@ def audit(
     \b
     dlverify audit softmax scipy.special:softmax
     dlverify audit layer_norm kernels.py:fused --dtype bfloat16 --param eps=1e-6
+    dlverify audit tanh numpy:tanh --exhaustive
     dlverify audit --formula "x*tanh(log(1+exp(x)))" torch.nn.functional:mish
     """
     if len(names) != (2 if options["formula"] is None else 1):

@@ -70,13 +70,28 @@ class Samples:
     verdict: Array
 
 
+@dataclass(frozen=True)
+class Peak:
+    """Where an exhaustive audit saw the largest error by one `measure`, "ulps" or "excess"."""
+
+    measure: str
+    in_working_range: bool
+    x: float
+    got: float
+    expected: float
+    ulps: float
+    excess: float
+
+
 @dataclass(frozen=True, eq=False)
 class Section:
     """One check in one dtype.
 
     `status` is a verdict, "unsupported" or "not-run". `judged` counts the results compared with
     the truth, `largest_excess` is the largest error over allowed error in the working range,
-    and `regions` say where nothing was found.
+    and `regions` say where nothing was found. After an exhaustive audit, `peaks` has for each
+    measure the largest error anywhere, followed, if that is outside the working range, by the
+    largest inside it.
     """
 
     dtype: str
@@ -88,6 +103,7 @@ class Section:
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     samples: Samples | None = None
+    peaks: tuple[Peak, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,8 @@ def _fields(value: Any, *but: str) -> dict[str, Any]:
 
 
 def section_record(section: Section) -> dict[str, Any]:
-    return _fields(section, "findings", "samples")
+    peaks = [_fields(peak) for peak in section.peaks]
+    return _fields(section, "findings", "samples") | {"peaks": peaks}
 
 
 def finding_record(finding: Finding) -> dict[str, Any]:
@@ -95,6 +96,7 @@ def as_text(report: Report) -> Text:
         text.append(f"{section.dtype:9}{section.check:10}")
         text.append(f"{section.status:6}", COLORS.get(section.status, "dim"))
         text.append(printable(f" {'; '.join(_remarks(section))}".rstrip()) + "\n")
+        text.append("".join(f"  {line}\n" for line in peak_lines(section)))
     if report.excluded:
         text.append(f"Excluded, as asked: {'; '.join(report.excluded)}.\n")
     text.append("".join(f"{note}\n" for note in report.notes))
@@ -109,10 +111,25 @@ def as_text(report: Report) -> Text:
 def _remarks(section: Section) -> Iterator[str]:
     if section.judged:
         yield f"{section.judged:>9,} values"
-    if section.status == "pass" and section.largest_excess is not None:
+    if section.status == "pass" and section.largest_excess is not None and not section.peaks:
         yield f"largest error {section.largest_excess:.2g} of the allowed"
     yield from section.regions
     yield from (note[0].lower() + note[1:].removesuffix(".") for note in section.notes)
+
+
+def peak_lines(section: Section) -> Iterator[str]:
+    """Where an exhaustive audit saw the largest errors."""
+    dtype, told = DTYPES[section.dtype], set()
+    for peak in section.peaks:
+        size = (
+            f"{peak.ulps:.4g} ulps"
+            if peak.measure == "ulps"
+            else f"{peak.excess:.4g} of the allowed"
+        )
+        label = "  in the working range" if peak.measure in told else "largest error"
+        told.add(peak.measure)
+        x, got = map(dtype.shortest, (peak.x, peak.got))
+        yield f"{label}: {size} at x = {x!r} (got {got!r}, true value {peak.expected:.10g})"
 
 
 def _labeled(label: str, content: str, *, wrap: bool = False) -> Iterator[str]:
