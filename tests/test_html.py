@@ -11,14 +11,15 @@ import pytest
 from click.testing import CliRunner
 
 pytest.importorskip("jinja2")
-matplotlib = pytest.importorskip("matplotlib")
+pytest.importorskip("matplotlib")
 
+import matplotlib
 from browser import chromium
 
 import verify
 from spec.claim import Status
 from verify.cli import main
-from verify.judging.findings import Report, Samples, Section
+from verify.judging.findings import Peak, Report, Samples, Section
 from verify.reports.html import audit_page, specification_page, survey_page
 from verify.reports.html.plots import band, plots_of, shares_of
 from verify.reports.html.scales import RAIL, InputScale, LogScale
@@ -247,6 +248,12 @@ def test_odd_samples_are_drawn_or_counted(x, error):
 def test_a_sample_that_missed_the_fault_says_so():
     page = audit_page(Report("relu", "f", (sampled([1.0], [0.0], "fail"),)))
     assert "No point of this sample shows what was found" in page
+
+
+def test_an_exhaustive_audit_says_where_the_largest_error_falls():
+    peak = Peak("ulps", True, 0.25, 1.0, 1.0000003, 2.5, 0.1)
+    section = Section("float32", "value", "pass", 2**32, 0.1, peaks=(peak,))
+    assert "2.5 ulps at x = 0.25" in audit_page(Report("relu", "f", (section,)))
 
 
 def test_a_report_with_nothing_to_plot():

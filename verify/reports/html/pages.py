@@ -7,7 +7,7 @@ import jinja2
 
 from verify import __version__
 from verify.judging.findings import Finding
-from verify.reports.audit import describe, printable
+from verify.reports.audit import describe, peak_lines, printable
 from verify.reports.html.notation import typeset_text
 
 
@@ -29,7 +29,7 @@ _ENVIRONMENT = jinja2.Environment(
     lstrip_blocks=True,
 )
 _ENVIRONMENT.filters.update(counted=counted, tally=tally, typeset=typeset_text)
-_ENVIRONMENT.globals.update(describe=describe, version=__version__)
+_ENVIRONMENT.globals.update(describe=describe, peak_lines=peak_lines, version=__version__)
 
 
 def render(template: str, **values: Any) -> str:
