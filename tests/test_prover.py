@@ -7,6 +7,7 @@ import sympy as sp
 
 from spec.prover import decide
 from spec.steps import AtMost, Below, Derived, Equal, Every, Refute
+from spec.witnesses import points
 
 x, y = sp.symbols("x y", real=True)
 z = sp.Symbol("z")
@@ -167,3 +168,70 @@ def test_gram_matrices_are_not_both_invertible():
 def test_a_symbolic_shape_mismatch_is_not_proved():
     product = sp.MatMul(X, X)
     assert decide(Equal("", sp.MatAdd(product, product), 2 * product)) is not True
+
+
+@pytest.mark.parametrize(
+    ("smaller", "larger"),
+    [(1, 2), (Fraction(1, 3), 1), (sp.Integer(1), 2), (x, x + r), (x - r, x), (1, sp.oo)],
+)
+def test_order_matters_only_where_it_should(smaller, larger):
+    for kind in (AtMost, Below):
+        assert decide(kind("", smaller, larger)) is True
+        assert decide(kind("", larger, smaller)) is False
+    assert decide(Equal("", smaller, larger)) is decide(Equal("", larger, smaller)) is False
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "decision"),
+    [
+        ({1}, {1, 2}, False),
+        ("a", "b", False),
+        ("1", 1, False),
+        (sp.Interval(0, 1), sp.Interval(0, 2), False),
+        ([], [], True),
+        ([], [1], False),
+        ([1, f(x)], [1, x], None),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, True),
+        ({"a": 1}, {"a": 2}, False),
+        ({"a": 1}, {"a": 1, "b": 2}, False),
+        (x > 0, x > 0, True),
+        (x > 0, x, None),
+        (0.5 * x, x, None),
+        (sp.Matrix([x]), x, False),
+        (sp.Matrix([x, y]), sp.Matrix([x, y, 1]), False),
+        (sp.Matrix([x, y]), sp.Matrix([x, x]), False),
+        (A, sp.Identity(n), False),
+        (A.T * sp.MatrixSymbol("C", n, m), X, False),
+        (sp.Trace(A), 0, False),
+        (sp.Trace(A + B), sp.Trace(A) + sp.Trace(B), True),
+        (sp.oo, sp.oo, True),
+    ],
+)
+def test_equality_is_symmetric(one, other, decision):
+    assert decide(Derived("", "y", one, other)) is decide(Derived("", "y", other, one)) is decision
+
+
+def test_one_inexact_side_is_enough_to_leave_an_inequality_undecided():
+    assert decide(AtMost("", 0.5, 1)) is decide(AtMost("", 0, 0.5)) is None
+
+
+def test_a_point_that_ignores_the_given_fact_refutes_no_inequality():
+    assert decide(AtMost("", r, 1)) is False
+    assert decide(AtMost("", r, r**2 / 100)) is False
+    assert decide(AtMost("", r, r**2 / 100, given=sp.Q.positive(r - 100))) is None
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_difference_as_small_as_noise_refutes_nothing(sign):
+    about_one = sign * (1 + sp.sin(x) / 10)
+    assert decide(Equal("", about_one * 2 / 10**12, 0)) is False
+    assert decide(Equal("", about_one / 2 / 10**12, 0)) is None
+
+
+def test_any_sample_point_can_refute():
+    first, second = (point[r] for point in points(r))
+    for root in (first, second):
+        assert decide(Equal("", r, root)) is False
+    # At the first point, evaluation cannot tell this from zero.
+    hidden_zero = 10**60 * (sp.sin(r) ** 2 + sp.cos(first) ** 2 - 1)
+    assert decide(Equal("", hidden_zero, 0)) is False

@@ -1,0 +1,247 @@
+"""Which oracle judges an item, and what is allowed when a bound cannot be evaluated."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import verify
+from verify.case import Case
+from verify.dtypes import DTYPES
+from verify.judging import judge as judging
+from verify.judging.grading import Symptom, excused, grade
+from verify.judging.judge import Judge, ScreenMisled
+from verify.judging.truth import Allowance, Rule, Truth, exact_truth, screened_truth
+from verify.operation import Bound
+
+INF, NAN = math.inf, math.nan
+RELU, MAXOUT = verify.OPERATIONS["relu"], verify.OPERATIONS["maxout"]
+
+
+def case(operation, *inputs, dtype="float32", upstream=None):
+    operation = verify.OPERATIONS.get(operation, operation)
+    return Case.from_inputs(operation, DTYPES[dtype], inputs, upstream)
+
+
+@pytest.fixture
+def exact(monkeypatch):
+    """The first entry of each item whose truth came from Arb."""
+    seen = []
+    spy = lambda held: seen.extend(held.args[0][:, 0]) or exact_truth(held)  # noqa: E731
+    monkeypatch.setattr(judging, "exact_truth", spy)
+    return seen
+
+
+@pytest.mark.parametrize("budget", [0, -1, NAN])
+def test_a_budget_must_be_positive(budget):
+    with pytest.raises(verify.UsageError, match="budget"):
+        Judge(budget)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "screens"),
+    [("float32", 1, True), ("float64", 63, False), ("float64", 64, True), ("float64", 65, True)],
+)
+def test_float64_is_screened_on_long_rows_alone(dtype, length, screens):
+    held = case(MAXOUT, np.ones(length), dtype=dtype)
+    assert Judge().may_screen(held) is screens
+    assert not Judge(screens=False).may_screen(held)
+
+
+def test_each_check_needs_its_own_reference():
+    for missing, upstream, other in (("reference", None, [1]), ("reference_vjp", [1], None)):
+        operation = replace(RELU, **{missing: None})
+        assert not Judge().may_screen(case(operation, [1], upstream=upstream))
+        assert Judge().may_screen(case(operation, [1], upstream=other))
+        assert screened_truth(case(operation, [1], upstream=upstream)) is None
+    assert screened_truth(case(RELU, [1, -1], upstream=[3, 3])).high.tolist() == [[3], [0]]
+
+
+def test_arb_takes_over_where_the_reference_declines(exact):
+    def declining(x):
+        raise ValueError
+
+    partial = lambda x: np.where(x == 2, NAN, x)  # noqa: E731
+    for reference in (declining, partial):
+        judged = Judge()(case(replace(RELU, reference=reference), [1, 2]), np.array([[1.0], [5]]))
+        assert judged.symptom.tolist() == [Symptom.NONE, Symptom.INACCURATE]
+    assert exact == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "excess", "doubted"),
+    [
+        ("float32", [0, 1 - 2.0**-19.5, 1 - 2.0**-20.5, 1 + 2.0**-20.5, 1 + 2.0**-19.5, 9], [3, 4]),
+        ("float64", [0, 0.45, 0.55, 1.9, 2.1, 9], [3, 4]),
+    ],
+)
+def test_arb_decides_close_calls_and_no_others(dtype, excess, doubted, exact):
+    x = np.arange(1.0, 7)[:, None]
+    held = case(MAXOUT, x * np.eye(1, 64), dtype=dtype)
+    allowed = Rule(held, 16).allowance(x).allowed
+    judged = Judge()(held, x + np.c_[excess] * allowed)
+    assert exact == doubted
+    assert (judged.symptom > 0).tolist() == [e > 1 for e in excess]
+
+
+@pytest.mark.parametrize(("dtype", "doubted"), [("float64", [2.0**51]), ("float32", [])])
+def test_arb_decides_float64_faults_outside_the_working_range(dtype, doubted, exact):
+    x = np.c_[[1, 2, 2.0**50, 2.0**51]]
+    Judge()(case(MAXOUT, x * np.eye(1, 64), dtype=dtype), x * np.c_[[1, 2, 1, 2]])
+    assert exact == doubted
+
+
+def test_a_misleading_reference_is_dismissed():
+    held = case(replace(RELU, reference=lambda x: 2 * x), [1])
+
+    def work(judge):
+        return judge.confirm(judge(held, np.array([[2.0]]))).symptom[0]
+
+    with pytest.raises(ScreenMisled):
+        work(Judge())
+    assert Judge().presiding_over(work) == Symptom.INACCURATE
+
+
+def test_the_error_is_measured_from_the_unrounded_truth():
+    judged = Judge()(case("sigmoid", [2.0**-60], dtype="float64"), np.array([[0.5 + 2.0**-53]]))
+    assert judged.error[0, 0] == 2.0**-53 - 2.0**-62
+
+
+def test_truth_is_resolved_far_below_the_floor():
+    def noisy(m, x):
+        return x + type(x.flat[0])(0, radius)
+
+    for ratio, known in ((0.9, True), (1.1, False)):
+        radius = ratio * 2.0**-44
+        truth = exact_truth(case(replace(RELU, formula=noisy), [1], dtype="float16"))
+        assert np.isfinite(truth.high).all() == known
+
+
+def bounded_by(bound, operation=MAXOUT):
+    return replace(operation, bound=lambda m, slack, y, x: bound(m, y))
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_the_parts_of_the_allowance(wide):
+    operation = bounded_by(lambda m, y: Bound(y * 0 + 5, y * 0 + 7, y * 0 + 11))
+    rule, u = Rule(case(operation, [[3, 0], [3, 0]], dtype="float16"), 4), 2.0**-11
+    allowed, lenient, trusted = rule.allowance(np.c_[[-3, INF]], wide=wide)
+    assert allowed[:, 0].tolist() == [4 * u * (y + 5) + (2 * 7 + 1) * 2.0**-24 for y in (3, 0)]
+    assert (lenient - allowed == 11 * (4 * u + 2 * 2.0**-24)).all()
+    assert trusted.all()
+
+
+def singular(m, y):
+    raise np.linalg.LinAlgError
+
+
+@pytest.mark.parametrize(
+    "bound",
+    [
+        singular,
+        lambda m, y: Bound(INF),
+        lambda m, y: Bound(-1),
+        lambda m, y: Bound(1, NAN),
+        lambda m, y: Bound(1, 1, INF),
+    ],
+)
+def test_a_broken_bound_allows_only_what_is_sure(bound):
+    rule = Rule(case(bounded_by(bound), [[3], [3]], dtype="float16"), 4)
+    allowed, lenient, trusted = rule.allowance(np.c_[[3, INF]])
+    assert allowed.tolist() == lenient.tolist() == [[12 * 2.0**-11 + 2.0**-24], [2.0**-24]]
+    assert trusted.tolist() == [False, True]
+
+
+def test_a_bound_of_zero_is_sound():
+    assert Rule(case(bounded_by(lambda m, y: Bound(0)), [3]), 4).allowance(np.c_[[3]]).trusted
+
+
+def test_the_floor_grows_with_each_items_largest_upstream():
+    held = case("softmax", np.zeros((2, 2)), upstream=[[0.5, 0.25], [2, -8]])
+    assert (Rule(held, 16).floor / 2.0**-126).tolist() == [[1], [8]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "lost", "excess", "symptom"),
+    [
+        ("float32", 1, INF, 0.5, Symptom.NONE),
+        ("float32", 1, INF, 1.5, Symptom.INACCURATE),
+        ("float64", 2.0**50, 0, 0.5, Symptom.NONE),
+        ("float64", 2.0**50, 0, 1.5, Symptom.INACCURATE),
+        ("float64", 1, 0, 0.5, Symptom.INACCURATE),
+        ("float32", 2.0**50, 0, 0.5, Symptom.INACCURATE),
+    ],
+)
+@pytest.mark.parametrize("screens", [True, False])
+def test_a_bound_that_float64_may_have_lost_is_taken_in_arb(
+    dtype, x, lost, excess, symptom, screens
+):
+    operation = bounded_by(lambda m, y: Bound(y * 99 if y.dtype == object else y * 0 + lost))
+    got = x * (1 + np.c_[[0, excess * 100 * 16 * DTYPES[dtype].unit_roundoff]])
+    judged = Judge(screens=screens)(case(operation, [[x], [x]], dtype=dtype), got)
+    assert judged.symptom.tolist() == [Symptom.NONE, symptom]
+
+
+@pytest.mark.parametrize(
+    ("errors", "trusted", "symptom", "settled"),
+    [
+        ([0.5, 0], False, Symptom.NONE, True),
+        ([0.75, 0], True, Symptom.NONE, False),
+        ([1, 0], True, Symptom.NONE, False),
+        ([2, 0], True, Symptom.RELATIVE_ACCURACY, False),
+        ([0, 4], True, Symptom.RELATIVE_ACCURACY, True),
+        ([0, 4], False, Symptom.RELATIVE_ACCURACY, False),
+        ([8, 3], True, Symptom.RELATIVE_ACCURACY, False),
+        ([9, 3], True, Symptom.INACCURATE, False),
+        ([16, 0], True, Symptom.INACCURATE, False),
+        ([3, 17], True, Symptom.INACCURATE, True),
+        ([INF, 17], True, Symptom.INFINITY, True),
+        ([INF, NAN], True, Symptom.NAN, True),
+    ],
+)
+def test_an_error_near_either_limit_is_unsettled(errors, trusted, symptom, settled):
+    """1 is allowed, or 8 with the natural scale, and the doubt is a factor of 2."""
+    rule, ones = Rule(case("log_softmax", [0, 0]), 16), np.ones((1, 2))
+    allowance = Allowance(ones, 8 * ones, np.array([trusted]))
+    judged = grade(rule, np.array([errors], float), Truth(0 * ones), allowance, 2)
+    assert (judged.symptom[0], judged.settled[0]) == (symptom, settled)
+
+
+@pytest.mark.parametrize("error", [0, 99])
+def test_an_unknown_truth_is_neither_blamed_nor_settled(error):
+    rule, ones = Rule(case("log_softmax", [0, 0]), 16), np.ones((1, 2))
+    allowance = Allowance(ones, ones, np.array([True]))
+    judged = grade(rule, np.array([[INF, error]]), Truth(np.array([[NAN, 0]])), allowance, 2)
+    assert (judged.error.tolist(), judged.settled[0]) == ([[0, error]], False)
+
+
+@pytest.mark.parametrize("upstream", [2, -2])
+@pytest.mark.parametrize("beyond", [0.99, 1.01])
+def test_a_subgradient_may_be_rounded(upstream, beyond):
+    """Past the end of the interval at 0, the slack is taken of its other end."""
+    held = case(RELU, [0], upstream=[upstream])
+    judged = Judge()(held, np.array([[-upstream * beyond * 16 * 2.0**-24]]))
+    assert (judged.expected[0, 0], judged.excess[0]) == (0, pytest.approx(beyond))
+    assert judged.symptom[0] == (Symptom.INACCURATE if beyond > 1 else Symptom.NONE)
+
+
+def test_a_flushed_input_excuses_only_its_own_item():
+    x = [1, 2.0**-130, 2.0**50, 2.0**-131, 2.0**-132, 2]
+    judged = Judge()(case("absolute", x, upstream=np.ones(6)), np.c_[[1.0, -1, -1, 3, 0, -1]])
+    assert (judged.symptom > 0).tolist() == (judged.excess > 0).tolist() == [0, 0, 1, 1, 0, 1]
+
+
+def test_an_input_that_flushing_takes_out_of_the_domain_is_excused():
+    held = case(
+        "kl_divergence", [[0.5, 0.5]] * 2, [[1, 2.0**-130], [1, 2.0**-100]], upstream=[1, 1]
+    )
+    assert (Judge()(held, np.full((2, 4), NAN)).symptom > 0).tolist() == [False, True]
+
+
+def test_judgements_are_changed_only_in_copies():
+    wrong = Judge()(case(RELU, [1, 2]), np.c_[[5.0, 5]])
+    right = Judge()(case(RELU, [2]), np.c_[[2.0]])
+    for mended in (wrong.updated([1], right), excused(wrong, [1])):
+        assert (mended.symptom.tolist(), mended.excess[1]) == ([Symptom.INACCURATE, 0], 0)
+    assert (wrong.symptom == Symptom.INACCURATE).all()
