@@ -48,6 +48,12 @@ def test_a_seed_fixes_the_report():
     assert report(1) == report(1) != report(2)
 
 
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 88), ("float64", 700)])
+def test_the_clean_region_ends_where_exp_overflows(dtype, limit):
+    report = verify.audit("softplus", lambda x: np.log1p(np.exp(x)), dtypes=[dtype])
+    assert report.sections[0].regions == (f"no failure seen for |x| <= {limit}",)
+
+
 def in_place(x):
     x -= x.max(-1, keepdims=True)
     return softmax(x)

@@ -59,7 +59,7 @@ class Examination(Investigator):
             self._take_down(case, reply)
             if self._is_stopped:
                 break
-            if case.operation.acts_on_rows and case.size <= _REPEATED_UP_TO * 8 and case.count > 8:
+            if case.size <= 2**15 and case.count >= 48:
                 short.append(case)
         self._probe_the_edge(short)
         others = [self._finding(verdict, seen) for (_, verdict), seen in self._incidents.items()]
@@ -73,12 +73,12 @@ class Examination(Investigator):
         return any(kind in FATAL for kind, _ in self._incidents)
 
     def _probe_the_edge(self, cases: list[Case]) -> None:
-        """If only large rows fail, tries the rows again just under the smallest that did.
+        """If only large inputs fail, tries the others again just under the smallest that did.
 
         The search spreads thinly over magnitudes, so it would overstate the clean region.
         """
         for _ in range(4):
-            edge = self._ledger.bad["fail"].least
+            edge = self._ledger.bad["fail"].from_one
             for case in cases if 2 < edge < np.inf else ():
                 sizes = edge * np.linspace(0.75, 1, case.count)
                 moved = resized(case, sizes)
@@ -86,7 +86,7 @@ class Examination(Investigator):
                 if valid.any() and not self._is_stopped:
                     moved = moved.take(np.flatnonzero(valid))
                     self._take_down(moved, self._subject(moved))
-            if not self._ledger.bad["fail"].least < 0.8 * edge:
+            if not self._ledger.bad["fail"].from_one < 0.8 * edge:
                 return
 
     def _take_down(self, case: Case, reply: Reply) -> None:

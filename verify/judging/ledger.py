@@ -143,7 +143,8 @@ class Ledger:
         case = judgement.case
         count = _PLOTTED * (5 if case.count > 2000 else 1)
         items = np.arange(0, case.count, -(-case.count // count))
-        items = np.union1d(items, np.argmax(judgement.excess))[:, None]
+        rare = [np.argmax(judgement.excess), *np.unique(kinds, return_index=True)[1]]
+        items = np.union1d(items, rare)[:, None]
         with np.errstate(all="ignore"):
             entry = np.argmax(judgement.error[items[:, 0]] / judgement.allowed[items[:, 0]], axis=1)
         elementwise = case.operation.layout is Layout.ELEMENTWISE
@@ -152,7 +153,9 @@ class Ledger:
         point = [x, judgement.error[at], judgement.allowed[at], _LEVELS[kinds[items]]]
         self._points.append(np.hstack(point))
         if sum(map(len, self._points)) > 2 * _MOST_PLOTTED:
-            self._points = [np.vstack(self._points)[::2]]
+            points = np.vstack(self._points)
+            groups = [points[points[:, -1] == level] for level in range(len(VERDICTS))]
+            self._points = [group[:: 1 + (len(group) > _PLOTTED)] for group in groups]
 
     @property
     def samples(self) -> Samples | None:
