@@ -96,10 +96,7 @@ def test_the_broken_invariant_is_named():
 
 
 def test_a_cause_comes_with_its_remedy():
-    class Narrowed(Investigator):
-        result_dtype = "float16"
-
-    (finding,) = section(relu([1], [9]), investigator=Narrowed()).findings
+    (finding,) = section(relu([1], [9]), investigator=Investigator("float16")).findings
     assert ("float16" in finding.cause, "dtype" in finding.remedy) == (True, True)
     (finding,) = section(relu([1], [9])).findings
     assert "leak" not in (finding.cause or "")
@@ -188,6 +185,7 @@ def test_the_longest_rows_are_the_last_resort(length, excess):
 
 class Unreduced(Investigator):
     def __init__(self):
+        super().__init__()
         self.asked = []
 
     def reduced(self, sighting, kind, *, keep_excess):
