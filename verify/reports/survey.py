@@ -73,7 +73,7 @@ def mark(cell: Cell | None) -> str:
 def as_text(survey: Survey) -> Text:
     """With a baseline, only the failures that are news are described."""
     text = Text()
-    worse = survey.comparison and {change.place for change in survey.comparison.worse}
+    worse = {change.place for change in survey.comparison.worse} if survey.comparison else None
     failures = [
         (cell, f)
         for cell, f in survey.findings

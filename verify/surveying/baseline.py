@@ -119,7 +119,8 @@ def compare(
 
     Losing evidence is never an improvement, and a failure is excused only if the baseline has it.
     """
-    worse, better, notes = [], [], []
+    better: list[Change] = []
+    worse, notes = [], []
     for library in dict.fromkeys([*new.libraries, *old.libraries]):
         before, after = (side.libraries.get(library, "not surveyed") for side in (old, new))
         lost = before == "surveyed" and scope.includes((library,))
