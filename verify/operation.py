@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -179,13 +178,39 @@ class Operation:
 
     def results(self, m: Floats, upstream: Array, args: Sequence[Any]) -> tuple[Array, ...]:
         """The value, or with an upstream the gradients."""
-        formula = partial(self.formula, **self.parameters)
         if upstream is None:
-            return (formula(m, *args),)
+            return (self._value(m, *args),)
         if self.gradient:
             return as_tuple(self.gradient(m, upstream, *args, **self.parameters))
         indices = range(self.differentiated)
-        return tuple(derived.gradient(m, formula, upstream, args, index) for index in indices)
+        return tuple(derived.gradient(m, self._value, upstream, args, index) for index in indices)
+
+    def _value(self, m: Floats, *args: Any) -> Array:
+        try:
+            value = self.formula(m, *args, **self.parameters)
+        except (TypeError, AttributeError) as error:
+            raise UsageError(
+                f"The formula of {self.name} failed: {error}. It is called as"
+                f" (m, {', '.join([*self.arguments, *self.parameters])}), and must take its"
+                " functions from m, as in m.exp(x)."
+            ) from error
+        # A result of another shape could broadcast, and be judged as something that was not meant.
+        length = 1 if self.layout is Layout.REDUCTION else args[0].shape[-1]
+        shape: tuple[int, ...] = getattr(value, "shape", ())
+        if not self.problems and (len(shape) != len(args[0].shape) or shape[-1] != length):
+            raise UsageError(
+                f"The formula of {self.name} gave shape {shape} for shape {args[0].shape}, but its"
+                f" layout says that it {self.layout.value}."
+            )
+        return value
+
+    def kinks(self, slack: float, upstream: Array, *args: Any) -> tuple[Array, Array] | None:
+        """The `subgradients`, which are derived if the formula is all that gives the gradient."""
+        if self.subgradients:
+            return self.subgradients(slack, upstream, *args)
+        if self.gradient or self.reference_vjp:
+            return None
+        return derived.subgradients(self._value, upstream, args, self.differentiated)
 
     def bounds(
         self,
@@ -215,7 +240,13 @@ class Operation:
             return self.results(m, inputs[-1], inputs[:-1])[which]
 
         sensitivity = derived.sensitivity(m, formula, [*args, upstream], floats)
-        scale = self.scale if upstream is None else m.max(m.abs(upstream)) * self.scale
+        scale: Array = self.scale
+        if upstream is not None:
+            size = m.max(m.abs(upstream))
+            if self.acts_on_rows:  # a normalization's terms cancel at the size of w / divisor
+                terms = m.max(derived.gradient_terms(m, self._value, upstream, args, which))
+                size = m.where(terms > size, terms, size)
+            scale = size * self.scale
         return Bound(sensitivity, m.abs(result) + sensitivity, scale)
 
 

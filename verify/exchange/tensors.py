@@ -79,7 +79,7 @@ def read(path: Path) -> File:
         fault = "is truncated" if len(content) < size else "has extra bytes at its end"
         raise UsageError(f"{path} {fault}: it has {len(content):,} bytes, not {size:,}.")
     try:
-        found = safetensors.deserialize(content)
+        found = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise UsageError(f"{path} is not a valid safetensors file: {str(error)!a}.") from error
     tensors = {name: Tensor(t["dtype"], tuple(t["shape"]), t["data"]) for name, t in found}

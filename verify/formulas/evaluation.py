@@ -54,7 +54,7 @@ def values(root: Node, x: Array, relative: float, absolute: Array) -> Array:
 def inside(domain: Node, x: Array) -> Array:
     """Where `domain` is surely 1, even if the formula's constants are rounded as x may have been.
 
-    In float32, x - 0.1 is 0 at the number nearest to 0.1, so log(x - 0.1) cannot be asked for there.
+    In float32, x - 0.1 is 0 at the number nearest to 0.1, so log(x - 0.1) is not asked for there.
     """
     if equals(domain, 1):
         return np.ones(x.shape, bool)

@@ -60,8 +60,10 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
     with np.errstate(all="ignore"):
         expected, error = truth.high, np.abs(got - truth.high - truth.low)
         steep: Array = np.False_
-        if case.upstream is not None and case.operation.subgradients:
-            low, high = case.operation.subgradients(rule.slack, case.upstream, *case.args)
+        if case.upstream is not None and (
+            kinks := case.operation.kinks(rule.slack, case.upstream, *case.args)
+        ):
+            low, high = kinks
             at_kink, steep = ~np.isnan(low), np.isinf(low)
             nearest = np.clip(np.where(np.isnan(got), np.nan_to_num(expected), got), low, high)
             expected = np.where(at_kink, nearest, expected)
@@ -70,7 +72,11 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
             allowed, lenient = allowed + extra, lenient + extra
         known = ~np.isnan(expected)
         if not np.isfinite(error).all():
-            overflows = np.abs(expected) + allowed > case.dtype.largest
+            limit = case.dtype.largest
+            if case.upstream is not None and not case.terms_summed:
+                # The slope overflows before a small upstream can bring it back, as for exp.
+                limit = limit * np.minimum(np.abs(case.upstream), 1)
+            overflows = np.abs(expected) + allowed > limit
             reaches = overflows & np.isinf(got) & (np.sign(got) == np.sign(expected))
             error = np.where(reaches | (got == expected) | ~known, 0, error)
             error[np.isnan(error)] = np.inf

@@ -10,35 +10,89 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.oracle.arithmetics import Floats
-from verify.oracle.duals import Dual, Duals
+from verify.errors import UsageError
+from verify.oracle.arithmetics import FLOATS, Floats
+from verify.oracle.duals import Dual, Duals, OneSided, Unsigned
 
 Formula = Callable[..., Array]
 
+LONGEST_ROW = 2**13
+_PERTURBED = 2**16
+"""About how many entries the copies of the rows hold at once, which bounds the memory."""
 
-def _jacobian(m: Floats, formula: Formula, args: Sequence[Any], index: int) -> Array:
-    """J[..., j, i] = ∂y_i/∂x_j, for x the argument at `index`."""
-    n = args[index].shape[-1]
+
+def _perturbed(
+    m: Floats,
+    formula: Formula,
+    args: Sequence[Any],
+    index: int,
+    entries: slice = slice(None),
+    kind: type[Dual] = Dual,
+    direction: int = 1,
+) -> Dual:
+    """y with slope[..., j, i] = ∂y_i/∂x_j, for these entries j of the argument at `index`."""
+    positions = np.arange(args[index].shape[-1])
+    steps = direction * (positions[entries, None] == positions)
     spread = [a[..., None, :] if getattr(a, "shape", ()) else a for a in args]
-    x = spread[index] + np.zeros((n, 1), int)
+    x = spread[index] + np.zeros((len(steps), 1), int)
     # Every dual argument is lifted, or the formula would mix two levels of nesting.
-    lifted = [Dual(a, _zero(m, a)) if isinstance(a, Dual) else a for a in spread]
-    lifted[index] = Dual(x, _zero(m, x) + np.eye(n, dtype=int))
+    lifted = [kind(a, _zero(m, a)) if isinstance(a, Dual) else a for a in spread]
+    lifted[index] = kind(x, _zero(m, x) + steps)
     y = formula(Duals(m), *lifted)
-    return y.slope if isinstance(y, Dual) else _zero(m, x)
+    return y if isinstance(y, Dual) else Dual(y, _zero(m, y + _zero(m, x[..., :1])))
 
 
 def _zero(m: Floats, like: Array) -> Array:
     return m.where(np.zeros(like.shape, bool), like, 0)
 
 
+def _pulled_back(m: Floats, jacobian: Array, w: Array) -> Array:
+    return m.sum(jacobian * w[..., None, :])[..., 0]
+
+
 def gradient(m: Floats, formula: Formula, w: Array, args: Sequence[Any], index: int) -> Array:
     """The vector-Jacobian product in the argument at `index`."""
-    return m.sum(_jacobian(m, formula, args, index) * w[..., None, :])[..., 0]
+    y = _perturbed(m, formula, args, index)
+    if isinstance(m, Duals):
+        return _pulled_back(m, y.slope, w)
+    # The slope of log is 1/x at negative x too, so an undefined value must spoil its slope.
+    defined = (y.value < np.inf) | (y.value > -np.inf)
+    return _pulled_back(m, m.where(defined, y.slope, np.nan), w)
+
+
+def gradient_terms(m: Floats, formula: Formula, w: Array, args: Sequence[Any], index: int) -> Array:
+    """The gradient with every term of the chain rule taken by its size."""
+    return _pulled_back(m, _perturbed(m, formula, args, index, kind=Unsigned).slope, m.abs(w))
+
+
+def subgradients(
+    formula: Formula, w: Array, args: Sequence[Any], count: int
+) -> tuple[Array, Array]:
+    """The lesser and the greater one-sided derivative where they differ, and NaN elsewhere.
+
+    The columns of the first `count` arguments stand side by side.
+    """
+
+    def side(direction: int) -> Array:
+        found = (
+            _perturbed(FLOATS, formula, args, index, kind=OneSided, direction=direction)
+            for index in range(count)
+        )
+        return direction * np.hstack([_pulled_back(FLOATS, y.slope, w) for y in found])
+
+    low, high = np.sort([side(-1), side(1)], axis=0)
+    # Two branches that meet smoothly may still round differently.
+    at_kink = high - low > 2.0**-40 * (np.abs(low) + np.abs(high))
+    return np.where(at_kink, low, np.nan), np.where(at_kink, high, np.nan)
 
 
 def sensitivity(m: Floats, formula: Formula, args: Sequence[Any], indices: Sequence[int]) -> Array:
     """Σ_j |∂y/∂x_j| |x_j| over the entries of the listed arguments; a masked entry adds 0."""
+    if (length := args[0].shape[-1]) > LONGEST_ROW:
+        raise UsageError(
+            f"A bound is derived for rows of up to {LONGEST_ROW:,} entries, not {length:,}."
+            " Give the operation a `bound`."
+        )
     return sum(_weighted(m, formula, args, indices))
 
 
@@ -47,4 +101,8 @@ def _weighted(
 ) -> Iterator[Array]:
     for index in indices:
         size = m.abs(m.where(args[index] > -np.inf, args[index], 0))
-        yield (m.abs(_jacobian(m, formula, args, index)) * size[..., None]).sum(axis=-2)
+        step = max(1, _PERTURBED // max(size.size, 1))
+        for start in range(0, size.shape[-1], step):
+            entries = slice(start, start + step)
+            slopes = _perturbed(m, formula, args, index, entries).slope
+            yield (m.abs(slopes) * size[..., entries, None]).sum(axis=-2)

@@ -1,0 +1,157 @@
+"""Users' own operations, which state only a formula, and the pages that teach them."""
+
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import verify
+from verify import Domain, Layout, Operation
+from verify.formulas.parsing import FUNCTIONS
+from verify.oracle.arithmetics import FLOATS
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+PAIR = {"arguments": {"a": Domain.REAL, "b": Domain.REAL}, "differentiated": 2}
+
+DOT = Operation("dot", lambda m, a, b: m.sum(a * b), Layout.REDUCTION, **PAIR)
+UNIT = Operation(
+    "unit", lambda m, x, eps: x / m.sqrt(m.sum(x**2) + eps), Layout.ROW, parameters={"eps": 1e-6}
+)
+L1 = Operation("l1", lambda m, x: m.sum(m.abs(x)), Layout.REDUCTION)
+LARGEST = Operation("largest", lambda m, x: m.max(x), Layout.REDUCTION)
+
+
+def verdict(operation, function, vjp=None, **options):
+    limits = {"dtypes": ["float32"], "range": (-1e6, 1e6), "max_length": 4} | options
+    return verify.audit(operation, function, vjp=vjp, framework="numpy", **limits).verdict
+
+
+def length(x, eps=1e-6):
+    return np.sqrt(np.sum(x * x, axis=-1, keepdims=True) + eps)
+
+
+def unit_vjp(w, x):
+    y = x / length(x)
+    return (w - y * np.sum(w * y, axis=-1, keepdims=True)) / length(x)
+
+
+@pytest.mark.parametrize("page", ["custom-operations.md", "other-languages.md"])
+def test_the_pages_examples(page):
+    result = doctest.testfile(str(DOCS / page), module_relative=False, encoding="utf-8")
+    assert result.attempted
+    assert not result.failed
+
+
+def test_the_page_lists_every_function():
+    listed = re.findall(r"`(\w+)", (DOCS / "custom-operations.md").read_text(encoding="utf-8"))
+    assert set(FUNCTIONS) <= set(listed)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+def test_two_arguments(dtype):
+    def dot(a, b):
+        return np.sum(a.astype(float) * b.astype(float), axis=-1).astype(a.dtype)
+
+    def vjp(w, a, b):
+        return w[..., None] * b, w[..., None] * a
+
+    assert verdict(DOT, dot, vjp, dtypes=[dtype]) == "pass"
+    assert verdict(DOT, dot, lambda w, a, b: vjp(w, a, b)[::-1], dtypes=[dtype]) == "fail"
+
+
+def test_a_gradient_that_cancels_in_every_implementation_only_warns():
+    assert verdict(UNIT, lambda x: x / length(x), unit_vjp) == "warn"
+    assert verdict(UNIT, lambda x: x / length(x), lambda w, x: w / length(x)) == "fail"
+    assert verdict(UNIT, lambda x: x / length(x), lambda w, x: 1.0001 * unit_vjp(w, x)) == "fail"
+
+
+def test_parameters():
+    assert verdict(UNIT, lambda x: x / length(x, 0.5)) == "fail"
+    assert verdict(UNIT, lambda x: x / length(x, 0.5), params={"eps": 0.5}) == "pass"
+
+
+def test_labels_and_scalars():
+    arguments = {"x": Domain.REAL, "label": Domain.LABEL, "t": Domain.SCALAR}
+    picked = Operation(
+        "picked",
+        lambda m, x, label, t: m.sum(m.where(label, x, 0)) / t,
+        Layout.REDUCTION,
+        arguments,
+    )
+
+    def pick(x, label, t):
+        return np.take_along_axis(x, label[..., None], -1)[..., 0] / t
+
+    def vjp(w, x, label, t):
+        return w[..., None] * (label[..., None] == np.arange(x.shape[-1])) / t
+
+    assert verdict(picked, pick, vjp) == "pass"
+    assert verdict(picked, lambda x, label, t: pick(x, label, 1)) == "fail"
+
+
+@pytest.mark.parametrize(
+    ("at_zero", "expected"), [(-1, "pass"), (0, "pass"), (1, "pass"), (2, "fail"), (np.nan, "fail")]
+)
+def test_kinks_are_found_from_the_formula(at_zero, expected):
+    def slope(x):
+        return np.where(x == 0, at_zero, np.sign(x)).astype(x.dtype)
+
+    absolute = Operation("absolute", lambda m, x: m.where(x < 0, -x, x))
+    assert verdict(absolute, np.abs, lambda w, x: w * slope(x)) == expected
+    assert verdict(L1, lambda x: abs(x).sum(-1), lambda w, x: w[..., None] * slope(x)) == expected
+
+
+def test_tied_winners_may_share_the_gradient():
+    def shared(w, x):
+        winners = (x == x.max(-1, keepdims=True)).astype(x.dtype)
+        return w[..., None] * winners / winners.sum(-1, keepdims=True)
+
+    assert verdict(LARGEST, lambda x: x.max(-1), shared) == "pass"
+
+
+def test_equality_takes_the_same_branch_in_the_gradient():
+    filled = Operation("filled", lambda m, x: m.where(x == 0, 1, m.sin(x) / x))
+    with np.errstate(invalid="ignore"):
+        assert filled.results(FLOATS, np.ones((1, 1)), [np.zeros((1, 1))]) == (0,)
+
+
+def test_no_gradient_is_asked_for_where_the_value_is_undefined():
+    logarithm = Operation("log", lambda m, x: m.log(x))
+    assert verdict(logarithm, np.log, lambda w, x: w / np.where(x > 0, x, np.nan)) == "pass"
+
+
+@settings(max_examples=15)
+@given(verify.strategies.inputs(DOT, "float32", max_length=8))
+def test_strategies_and_assert_accurate(args):
+    a, b = (x.astype(float) for x in args)
+    verify.assert_accurate(DOT, args, np.sum(a * b, axis=-1))
+    with pytest.raises(AssertionError):
+        verify.assert_accurate(DOT, args, np.sum(abs(a * b), axis=-1) * 2 + 1)
+
+
+def test_a_row_too_long_for_a_derived_bound_is_refused():
+    x = np.ones(2000, np.float32)
+    verify.assert_accurate(L1, [x], x.sum())
+    with pytest.raises(verify.UsageError, match="Give the operation a `bound`"):
+        verify.assert_accurate(L1, [np.ones(9000, np.float32)], np.float32(9000))
+
+
+@pytest.mark.parametrize(
+    ("operation", "message"),
+    [
+        (Operation("f", lambda x: x), r"is called as \(m, x\)"),
+        (Operation("f", lambda m, x: np.exp(x)), "functions from m"),
+        (Operation("f", lambda m, x: m.gamma(x)), "gamma"),
+        (Operation("f", lambda m, x: m.sum(x), Layout.ROW), "maps each row .* to a row"),
+        (Operation("f", lambda m, x: x, Layout.REDUCTION), "maps each row .* to a number"),
+    ],
+)
+def test_mistakes_in_a_formula_are_explained(operation, message):
+    x = np.ones((2, 3))
+    with pytest.raises(verify.UsageError, match=message):
+        verify.assert_accurate(
+            operation, [x], x[:, 0] if operation.layout is Layout.REDUCTION else x
+        )
