@@ -280,13 +280,18 @@ ACTIVATIONS = {
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_library_activations_do_not_fail(name, framework):
+def test_library_activations_get_no_false_failure(name, framework):
     module = pytest.importorskip("torch.nn.functional" if framework == "torch" else "jax.nn")
     in_jax = {"softsign": "soft_sign", "hardswish": "hard_swish"}.get(name, name)
     function = getattr(module, name if framework == "torch" else in_jax)
     options = {"framework": framework, "dtypes": ["float32"]}
     report = verify.audit(formula=ACTIVATIONS[name], function=function, **options)
-    assert report.verdict != "fail", report
+    for finding in (f for f in report.findings if f.verdict == "fail"):
+        # JAX 0.10.2 gives mish the slope 1 at 8, where it is 1.0000034. mpmath must agree.
+        assert (name, framework, finding.check) == ("mish", "jax", "gradient"), report
+        slope = (x * sp.tanh(sp.log(1 + sp.exp(x)))).diff(x)
+        true = finding.upstream.item() * float(slope.evalf(40, subs={x: finding.inputs[0].item()}))
+        assert abs(finding.got.item() - true) > finding.allowed.item()
     assert [section.check for section in report.sections if section.judged] == ["value", "gradient"]
 
 
