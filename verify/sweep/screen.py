@@ -155,18 +155,16 @@ class Screen:
             faults[Symptom.NAN] = np.isnan(got) & (error > 0)
             faults[Symptom.INFINITY] = wrong & np.isinf(got) & (size + allowed < FLOAT32.largest)
             wrong &= finite
-        if self.span.in_working_range:
-            faults[Symptom.INACCURATE] = wrong & (error > allowed + leeway * _DOUBT)
-            faults[Symptom.RELATIVE_ACCURACY] = wrong & (error * _DOUBT <= sure + leeway)
-        else:
-            faults[Symptom.INACCURATE] = wrong
+        faults[Symptom.INACCURATE] = wrong & (error > allowed + leeway * _DOUBT)
+        faults[Symptom.RELATIVE_ACCURACY] = wrong & (error <= (sure + leeway) / _DOUBT)
         smooth = None
         if case.upstream is not None and operation.subgradients:
             smooth = np.isnan(
                 operation.subgradients(rule.slack, case.upstream, *case.args)[0][:, 0]
             )
         for symptom, shows in faults.items():
-            kind = int(symptom) if self.span.in_working_range else len(KINDS) - 1
+            keeps_kind = self.span.in_working_range or symptom is Symptom.RELATIVE_ACCURACY
+            kind = int(symptom) if keeps_kind else len(KINDS) - 1
             yield kind, shows if smooth is None else shows & smooth
 
     @cached_property

@@ -103,6 +103,8 @@ def answer(subject: Subject, question: Question, x: Array) -> tuple[Array, Misha
 
 def tally_of(subject: Subject, question: Question, span: Span, largest: float) -> Tally:
     """`largest` is an excess seen elsewhere, which spares a search for smaller peaks."""
+    # Once glibc has freed a block this large, it keeps smaller ones rather than fault them in anew.
+    np.empty(2**24, np.uint8)
     try:
         return _Count(question, span, largest, in_bulk=True).run(subject)
     except _BulkMisled:
