@@ -204,6 +204,10 @@ class Examination(Investigator):
         alone = self._judged(case.take([sighting.item]))
         return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
 
+    def experiment(self, case: Case) -> Judgement | None:
+        valid = case.judgeable.all() and (case.in_working_range & self._contract.admits(case)).all()
+        return self._judged(case) if valid else None
+
     def reproducer(self, case: Case) -> str:
         return script(self._subject, case)
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from verify.case import Case
-from verify.judging.diagnosis import Evidence, diagnose
+from verify.judging.diagnosis import diagnose
+from verify.judging.evidence import Evidence
 from verify.judging.extent import clean_regions
 from verify.judging.findings import Example, Finding, Section, worst_of
-from verify.judging.grading import Symptom, broken_invariants
+from verify.judging.grading import Judgement, Symptom, broken_invariants
 from verify.judging.ledger import KINDS, Ledger, Sighting
 
 _SUMMARIES = {
@@ -34,6 +35,10 @@ class Investigator:
 
     def is_right_when_alone(self, sighting: Sighting) -> bool:
         return False
+
+    def experiment(self, case: Case) -> Judgement | None:
+        """The subject judged on another case, if that is in its contract and the working range."""
+        return None
 
     def reproducer(self, case: Case) -> str | None:
         return None
@@ -78,6 +83,8 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
         alone if worst is smallest else worst.alone,
         trouble.extent,
         ledger.tried,
+        ledger.bad["fail"],
+        investigator.experiment,
         investigator.is_right_when_alone(smallest),
         investigator.result_dtype,
     )

@@ -1,10 +1,14 @@
-"""The likely cause of a finding, read from where it was and was not seen.
+"""The likely cause of a finding, from where it was seen and from experiments on the subject.
 
-Each rule returns a cause only if its evidence is there, and the first that does is reported.
+Each rule returns a cause only if its evidence is there, and the first that does is reported. A
+wrong cause is worse than none, so a rule that blames a feature of the input removes that feature
+and sees the fault go.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +16,14 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.dtypes import DTYPES
+from verify.judging.evidence import Evidence, failed
 from verify.judging.extent import Extent
 from verify.judging.grading import Judgement, Symptom
+from verify.judging.judge import Judge
+from verify.operation import Domain, Layout
+from verify.operations import OPERATIONS
+
+_USUAL_EPSILONS = (0.0, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 2.0**-23, 1e-8, 1e-12)
 
 
 class Diagnosis(NamedTuple):
@@ -23,39 +33,11 @@ class Diagnosis(NamedTuple):
     remedy: str | None = None
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """`smallest` and `worst` hold one item each. `extent` covers all that showed the fault."""
-
-    smallest: Judgement
-    worst: Judgement
-    extent: Extent
-    tried: Extent
-    right_when_alone: bool = False
-    result_dtype: str | None = None
-
-    @property
-    def case(self) -> Case:
-        return self.smallest.case
-
-    @property
-    def symptom(self) -> Symptom:
-        return Symptom(self.smallest.symptom[0])
-
-    @property
-    def is_finite(self) -> bool:
-        return self.symptom not in (Symptom.NAN, Symptom.INFINITY, Symptom.NAN_AT_INFINITE_SLOPE)
-
-    @property
-    def x(self) -> Array:
-        """The unmasked entries of the first argument."""
-        first = self.case.args[0][0]
-        return first[first > -self.case.dtype.largest]
-
-
 def diagnose(evidence: Evidence) -> Diagnosis | None:
+    is_failure = failed(evidence.smallest)[0] and evidence.case.in_working_range[0]
+    rules = _FOR_FAILURES if is_failure else _FOR_WARNINGS
     with np.errstate(all="ignore"):
-        found = next(filter(None, (rule(evidence) for rule in _RULES)), None)
+        found = next(filter(None, (rule(evidence) for rule in rules)), None)
     if found and found.remedy is None:
         return Diagnosis(found.cause, evidence.case.operation.remedy)
     return found
@@ -72,13 +54,28 @@ def _rank(e: Evidence) -> Diagnosis | None:
     return only_at_rank(e.extent, e.tried) if e.right_when_alone else None
 
 
+def _position(e: Evidence) -> Diagnosis | None:
+    if e.case.operation.layout is not Layout.ELEMENTWISE:
+        return None
+    copies = e.ask(replace(e.case.take([0] * 129), batch=(3, 43)))
+    if copies is None or not (copies.excess.min() < 1 and copies.excess.max() > 64):
+        return None
+    if np.array_equal(failed(copies), np.sort(failed(copies))) and failed(copies).any():
+        return Diagnosis(
+            "The same input is right at the start of an array and wrong at its end.",
+            "Handle the elements that are left after the last whole block.",
+        )
+    return None
+
+
 def _leak(e: Evidence) -> Diagnosis | None:
     if not e.right_when_alone:
         return None
     part = "row" if e.case.operation.acts_on_rows else "element"
     return Diagnosis(
         f"A leak between {part}s: this {part} is right alone, and wrong in this batch.",
-        f"Take each maximum, sum and branch for one {part}, not for the whole array.",
+        f"Take each maximum, sum and branch for one {part}, not for the whole array, and check how"
+        " the batch is indexed.",
     )
 
 
@@ -89,8 +86,114 @@ def _narrow_result(e: Evidence) -> Diagnosis | None:
     return Diagnosis(f"The result has dtype {returned.name}.", "Keep the input's dtype throughout.")
 
 
+def _lookalikes(case: Case) -> Iterator[tuple[Diagnosis, Callable[[Case], Case]]]:
+    """What the subject may compute instead, each with the way to pose a case as that."""
+    own = case.operation
+    verb = "computes" if case.upstream is None else "has the gradient of"
+    others = [
+        (f"It {verb} {name}, not {own.name}.", f"If that is meant, audit it as {name}.", other)
+        for name, other in OPERATIONS.items()
+        if name != own.name
+        and (other.layout, other.domains, other.differentiated)
+        == (own.layout, own.domains, own.differentiated)
+        and not own.problems
+    ]
+    for name, old in own.parameters.items():
+        for new in _USUAL_EPSILONS if 0 < old < 0.01 else ():
+            cause = f"It has {name} = {new:.3g}, where the audit has {old:g}."
+            remedy = f"If that is meant, say so with --param {name}={new!r}."
+            others.append((cause, remedy, own.with_parameters({name: new})))
+    for cause, remedy, other in others:
+        yield Diagnosis(cause, remedy), partial(replace, operation=other)
+    if len(own.domains) == 2 and len(set(own.domains)) == 1 and not own.problems:
+        swapped = Diagnosis("Its two arguments are swapped.", f"The order is {own.signature}.")
+        yield swapped, lambda c: replace(c, args=c.args[::-1])
+
+
+def _another_function(e: Evidence) -> Diagnosis | None:
+    if e.ordinary is None or e.case.length > 64:
+        return None
+
+    def fits(seen: Judgement, posed: Callable[[Case], Case]) -> bool:
+        case = posed(seen.case)
+        return bool(case.judgeable.all() and not failed(Judge()(case, seen.got)).any())
+
+    examples = [seen for seen in (e.ordinary, e.smallest, e.worst) if seen.case.length <= 64]
+    fitting = [
+        found for found, posed in _lookalikes(e.case) if all(fits(s, posed) for s in examples)
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _ignored_upstream(e: Evidence) -> Diagnosis | None:
+    if e.case.upstream is None or not e.is_finite or not e.smallest.got.any():
+        return None
+    other = e.ask(replace(e.case, upstream=e.case.upstream * -0.5))
+    if other is None or not np.array_equal(other.got, e.smallest.got):
+        return None
+    return Diagnosis("The backward ignores the upstream gradient.", "Multiply by it.")
+
+
+def _nonlinear(e: Evidence) -> Diagnosis | None:
+    """Scaling the upstream by a power of two, or by -1, changes no rounding in a sound backward."""
+    if e.case.upstream is None or not e.is_finite or e.smallest.excess[0] < 2:
+        return None
+    unit = np.exp2(-np.ceil(np.log2(np.abs(e.case.upstream).max())))
+    for factor in {unit, -unit} - {1}:
+        if e.is_right(replace(e.case, upstream=e.case.upstream * factor)):
+            return Diagnosis(
+                "The backward is not linear in the upstream gradient: it is right once that is"
+                " rescaled or negated.",
+                "Do not clip or rectify the upstream, or store it in a narrower dtype.",
+            )
+    return None
+
+
+def _padding(e: Evidence) -> Diagnosis | None:
+    wrong = e.failing.lengths
+    right = {n for n in e.tried.lengths - wrong if n > max(min(wrong), 4)}
+    block = gcd(*right)
+    between = any(min(wrong) < n < max(wrong) for n in right)
+    if not (e.case.operation.acts_on_rows and between and block >= 4 and block.bit_count() == 1):
+        return None
+    if any(n % block == 0 for n in wrong):
+        return None
+    return Diagnosis(
+        f"Rows whose length is a multiple of {block} are right: the last block is dropped, or its"
+        " padding counts.",
+        "Mask the last block, or pad it with what changes nothing (-inf for logits). Divide by the"
+        " true length.",
+    )
+
+
+def _constant_factor(e: Evidence) -> Diagnosis | None:
+    if not e.ordinary_error or e.ordinary is None:
+        return None
+    tolerance = max(1e-4, 4 * e.case.dtype.unit_roundoff)
+
+    def ratios(seen: Judgement) -> Array:
+        return (seen.got / seen.expected)[np.abs(seen.expected) > 16 * seen.allowed]
+
+    found, n = ratios(e.ordinary), len(e.ordinary.case.args[0][0])
+    factor = np.median(found) if found.size > 1 else np.nan
+    if not (abs(factor - 1) > 3 * tolerance and np.allclose(found, factor, tolerance, 0)):
+        return None
+    if e.is_finite and np.allclose(ratios(e.smallest), factor, tolerance, 0):
+        if len(e.case.args[0][0]) != n or e.case.terms_summed == 0 or factor < 0:
+            return Diagnosis(f"The result is {factor + 0:.4g} times the true one.", "")
+    for power, text in ((1, "n - 1, where it should be n"), (-1, "n, where it should be n - 1")):
+        for root in (1, -0.5) if n > 1 and e.case.operation.acts_on_rows else (1,) * (n > 1):
+            if np.isclose(factor, (n / (n - 1)) ** (power * root), tolerance, 0):
+                return Diagnosis(f"The divisor is {text}.", "")
+    size = f" of length {n}" * e.case.operation.acts_on_rows
+    return Diagnosis(f"On ordinary inputs{size} it is {factor + 0:.4g} times the true result.", "")
+
+
 def _masks(e: Evidence) -> Diagnosis | None:
     if e.extent.any_unmasked:
+        return None
+    low, largest = (e.x.min() - 8 if e.x.size else 0), e.case.dtype.largest
+    if e.is_wrong(e.changed(lambda x: np.where(x <= -largest, low, x))):
         return None
     return Diagnosis(
         "Only rows with masks go wrong: -inf - (-inf) and 0 * inf are NaN, and a clamp or a finite"
@@ -101,159 +204,242 @@ def _masks(e: Evidence) -> Diagnosis | None:
 
 
 def _long_rows(e: Evidence) -> Diagnosis | None:
-    shortest = min(e.extent.lengths)
-    if shortest < 8 or not e.case.operation.acts_on_rows or e.extent.least > 64:
+    shortest, case = min(e.failing.lengths), e.case
+    if shortest < 32 or case.condition > 1 or (e.failing.least > 64 and shortest < 256):
         return None
-    seen = f"Only rows of {shortest} entries or more go wrong"
-    skips_lengths = any(n > shortest for n in e.tried.lengths - e.extent.lengths)
-    blocks = "the last block is dropped or padded wrongly, or blocks are not rescaled when joined"
-    if e.case.dtype.bits == 16 and not skips_lengths:
+    what = "rows of {} entries" if case.operation.acts_on_rows else "problems of size {}"
+    seen = f"Only {what.format(shortest)} or more go wrong"
+    if (longest := max(e.failing.lengths)) * 16 < max(e.tried.lengths) and longest < 1024:
+        sizes = what.format(f"{shortest} to {longest}" if shortest < longest else longest)
+        return Diagnosis(f"Only {sizes} go wrong, and longer ones are right.", "")
+    blocks = "a block is dropped or padded wrongly, or blocks are joined wrongly"
+    blocks += ", or the label overflows its type" * (Domain.LABEL in case.operation.domains)
+    limit = "If it is not meant for these lengths, say so with --max-length."
+    if case.dtype.bits == 16:
         return Diagnosis(
             f"{seen}: a sum is accumulated or stored in 16 bits, or else {blocks}.",
-            "Accumulate in float32, and round only the result.",
+            f"Accumulate in float32, and round only the result. {limit}",
         )
-    if e.case.dtype.bits == 64 and e.worst.excess[0] < 2.0**32:
-        return Diagnosis(f"{seen}: a sum is accumulated in a narrower dtype, or {blocks}.", "")
-    return Diagnosis(f"{seen}: {blocks}.", "Pad with the reduction's identity: -inf for a maximum.")
+    if e.worst.excess[0] < (2.0**32 if case.dtype.bits == 64 else 100):
+        return Diagnosis(f"{seen}: a long sum loses digits, or else {blocks}.", limit)
+    return Diagnosis(f"{seen}: {blocks}.", f"Check what happens at each block's edge. {limit}")
 
 
 def _conditioning(e: Evidence) -> Diagnosis | None:
-    if e.extent.least_condition < 30:
+    least = min(e.extent.least_condition, e.failing.least_condition)
+    if least < 30 or not e.case.in_working_range[0]:
         return None
-    least = f"{e.extent.least_condition:.1g}"
-    return Diagnosis(f"Ill-conditioning: it goes wrong only from a condition number of {least}.")
+    return Diagnosis(f"Ill-conditioning: it goes wrong only from condition number {least:.1g}.")
 
 
-def _special_point(e: Evidence) -> Diagnosis | None:
-    at_zero = e.extent.greatest == 0 or (not e.is_finite and not e.x.all())
-    if e.extent.least > 1 or not at_zero:
+def _small_inputs(e: Evidence) -> Diagnosis | None:
+    """Either only small inputs fail, or ordinary ones are nearly right and fail once shrunk."""
+    if not (e.is_finite and e.case.operation.domains[0].is_unbounded and e.extent.greatest):
+        return None
+    if e.extent.greatest >= 1:
+        if e.ordinary is None or e.ordinary_error > 1e-3:
+            return None
+        plain, limit = e.ordinary.case, 30 * max(1, e.ordinary.excess.max())
+        shrunk = (e.ask(e.changed(partial(np.multiply, 2.0**-k), plain)) for k in (5, 9, 20))
+        if not any(s and s.excess.max(where=failed(s), initial=0) > limit for s in shrunk):
+            return None
+    causes = "an epsilon, a clamp or a shortcut changes the answer"
+    if e.case.dtype.name == "float16":
+        causes += ", or a square underflows"
+    elif e.case.terms_summed == 0:
+        causes += ", or the input is lost in a sum with a larger number"
+    placed = e.case.operation.parameters  # an epsilon belongs there, but only in one place
+    return Diagnosis(f"It is worst for small inputs: {causes}.", None if placed else "")
+
+
+def _ordinary_inputs(e: Evidence) -> Diagnosis | None:
+    error = e.ordinary_error
+    if not (e.is_finite and 0 < error < np.inf):
+        return None
+    seen = f"Even ordinary inputs go wrong, by {error:.1g} of the result's size"
+    if error < 1e-3:
+        causes = "an approximation, a truncated constant, an epsilon or a step in a narrower dtype"
+    elif error < 0.1:
+        causes = "the formula differs a little, is an approximation, or has a step in 16 bits"
+    elif e.case.upstream is None:
+        causes = "the formula differs from the operation's"
+    else:
+        causes = "the formula differs, or a term of the backward is missing or detached"
+    return Diagnosis(f"{seen}: {causes}.", "")
+
+
+def _small_probabilities(e: Evidence) -> Diagnosis | None:
+    if not (e.is_finite and e.case.operation.domains[0] is Domain.DISTRIBUTION):
+        return None
+    if not e.is_right(e.changed(lambda p: 0.9 * p + 0.1 / p.shape[1])):
+        return None
+    return Diagnosis(
+        "A zero or tiny probability meets an epsilon, a clamp or a wrong special case."
+    )
+
+
+def _zero(e: Evidence) -> Diagnosis | None:
+    if e.extent.least > 1 or not (e.extent.greatest == 0 or not (e.is_finite or e.x.all())):
+        return None
+    step = 2.0**-8 / e.case.length if e.case.operation.domains[0] is Domain.DISTRIBUTION else 0.5
+    lifted = e.changed(lambda x: x + step * (np.where(x == 0, 1, 0) - _share(e, x)))
+    if e.case.operation.problems or e.is_wrong(lifted):
         return None
     if e.is_finite and e.case.upstream is not None:
         return Diagnosis(
-            "The slope is wrong only at exactly 0, where the kinks of abs and max fail to cancel.",
+            "The slope is wrong only at exactly 0, as when the kinks of abs and max do not cancel.",
             "Branch with where(x < 0, ...) on both terms, or write the backward by hand.",
         )
     if e.is_finite:
         return Diagnosis("Only an input of exactly 0 goes wrong.", "")
+    remedy = "Put a safe value in place of the zero before that function, not only after it."
     if e.case.upstream is None:
-        return Diagnosis("An exact zero meets a log or a division: 0 * inf and 0 / 0 are NaN.")
+        return Diagnosis("An exact zero meets a log or a division, which gives inf or NaN.", remedy)
     return Diagnosis(
-        "At an exact zero the chain rule meets the infinite slope of a log, root or quotient,"
+        "At an exact zero the backward meets the infinite slope of a log, root or quotient,"
         " perhaps in a branch that is not taken.",
-        "Put a safe value in place of the zero before that function, not only after it.",
+        remedy,
     )
 
 
-def _exponential_range(e: Evidence) -> Diagnosis | None:
-    dtype = e.case.dtype
-    near_limit = 0.8 < e.extent.least / np.log(dtype.largest) < 1.25
-    if not (near_limit and e.is_finite) or dtype.name == "float16":
+def _share(e: Evidence, x: Array) -> Array:
+    """What each entry of a distribution gives up when every zero gets 1."""
+    return x * np.sum(x == 0) if e.case.operation.domains[0] is Domain.DISTRIBUTION else 0
+
+
+def _ties(e: Evidence) -> Diagnosis | None:
+    # Spreading a long row out changes much more than its ties.
+    if not e.case.operation.acts_on_rows or e.case.length > 8:
         return None
-    return Diagnosis(f"It goes wrong from about where exp overflows or underflows in {dtype.name}.")
+    if np.sum(e.x == e.x.max(initial=-np.inf)) < 2:
+        return None
+    tied = e.changed(lambda x: 1 + np.maximum(x - x.max(), -2))
+    apart = e.changed(lambda x: x - np.linspace(0, 1, x.shape[1]), tied)
+    if not (e.is_wrong(tied) and e.is_right(apart)):
+        return None
+    if e.is_finite:
+        return Diagnosis(
+            "Ties go wrong: the row is right once its largest entries differ.",
+            "Pick one winner by index, or share among them, where x == max(x) picks them all.",
+        )
+    return Diagnosis(
+        "Equal entries go wrong: their difference is exactly 0, and meets a root or a division.",
+        "Keep that zero away from the root or the divisor.",
+    )
 
 
 def _offset(e: Evidence) -> Diagnosis | None:
-    """The entries differ little beside their size, and it never goes wrong for smaller ones."""
-    x = e.case.args[0][0].T if e.case.operation.problems else e.x
-    if e.case.terms_summed < 2 or x.shape[-1] < 2:
+    """Nearly equal entries are wrong, and are right at the same size once spread out."""
+    case = e.case
+    if case.operation.problems:
+        x = case.args[0][0].T
+        spread = [e.changed(lambda a: a - a.mean(axis=1, keepdims=True))]
+    else:
+        x = np.hstack([a[0][a[0] > -case.dtype.largest] for a, _ in case.arrays()])
+        spread = [_fanned(case, end) for end in (0.25, 4)]
+    if not case.terms_summed or x.shape[-1] < 2 or not case.operation.domains[0].is_unbounded:
         return None
     close = np.all(np.ptp(x, axis=-1) * 4 < np.abs(x).min(axis=-1))
-    if close and (e.is_finite or e.extent.least < 8) and e.extent.greatest > 100:
-        return Diagnosis(
-            "Cancellation under an offset: large, nearly equal numbers are subtracted."
-        )
-    return None
+    if not close or any(map(e.is_wrong, spread)) or not (e.is_finite or e.extent.least < 8):
+        return None
+    return Diagnosis("Cancellation under an offset: large, nearly equal numbers are subtracted.")
+
+
+def _fanned(case: Case, end: float) -> Case:
+    """With the entries multiplied by factors that go from 1 to `end`."""
+    factors = iter(np.linspace(1, end, case.size).reshape(-1, case.length))
+    return case.mapped(lambda a, _: case.dtype.round(a * next(factors)))
+
+
+def _negative_rows(e: Evidence) -> Diagnosis | None:
+    has_one_row = e.case.operation.acts_on_rows and len(e.case.arrays()) == 1
+    if not (has_one_row and e.x.size and e.x.max() <= 0):
+        return None
+    if not e.is_right(e.changed(lambda x: np.where(np.isinf(x), x, 1 - 2 * x))):
+        return None
+    return Diagnosis(
+        "This row is negative throughout, and is right when positive: a maximum or the padding"
+        " starts from a finite value, or the shift is skipped.",
+        "Start a maximum from -inf or from the first entry.",
+    )
 
 
 def _overflow(e: Evidence) -> Diagnosis | None:
+    name, size = e.case.dtype.name, e.case.magnitude[0]
     if e.is_finite:
         return None
-    name, size = e.case.dtype.name, e.case.magnitude[0]
-    if e.extent.greatest < 1e-3 or (size < 1e-3 and not e.case.in_working_range[0]):
+    if e.extent.greatest < 1e-2 or (size < 1e-3 and not e.case.in_working_range[0]):
         return Diagnosis(f"Underflow: a square or product rounds to 0 in {name}, and then divides.")
-    if size < 4:
+    if size < 4 or (e.failing.least < 4 and e.is_wrong(e.changed(lambda x: x / size))):
         return None
-    cause = f"Overflow or underflow: an exponential or a square leaves the range of {name}"
+    cause = "Overflow or underflow: an exponential, product or sum leaves its dtype's range"
     if e.case.upstream is None:
-        rounds = size < np.log(e.case.dtype.largest) * 0.9
+        rounds = not e.case.terms_summed and size < np.log(e.case.dtype.largest) * 0.9
         return Diagnosis(cause + (", or a result rounds to 1 before a log." if rounds else "."))
     return Diagnosis(
-        f"{cause}, and the chain rule multiplies 0 by infinity, perhaps in a branch that is not"
+        f"{cause}, and the backward meets 0 * inf or inf / inf, perhaps in a branch that is not"
         " taken.",
-        "Clamp the input of each branch to where that branch is used.",
+        "Keep every intermediate result finite: clamp the input of each branch to where that branch"
+        " is used, or write the backward in a stable form.",
     )
-
-
-def _constant_factor(e: Evidence) -> Diagnosis | None:
-    got, true = (
-        np.append(getattr(e.smallest, t), getattr(e.worst, t)) for t in ("got", "expected")
-    )
-    ratios = (got / true)[true != 0]
-    n, own = e.case.length, (e.smallest.got / e.smallest.expected)[e.smallest.expected != 0]
-    tolerance = max(1e-4, 4 * e.case.dtype.unit_roundoff)
-    for power in (1, -0.5) if e.case.terms_summed > 1 and e.extent.count > 50 else ():
-        if own.size and np.allclose(own, (n / (n - 1)) ** power, rtol=tolerance):
-            return Diagnosis("The divisor is n - 1, where the operation has n.", "")
-    differ = e.smallest is not e.worst or len(np.unique(true)) > 1
-    if not (differ and ratios.size and e.extent.count * 4 > e.tried.count):
-        return None
-    if abs(ratios[0] - 1) > 10 * tolerance and np.allclose(ratios, ratios[0], rtol=tolerance):
-        return Diagnosis(f"The result is {ratios[0]:.4g} times the true one.", "")
-    return None
-
-
-def _narrow_step(e: Evidence) -> Diagnosis | None:
-    if e.extent.count * 4 < e.tried.count or e.extent.greatest < 1 or not e.is_finite:
-        return None
-    relative = (e.worst.error / np.maximum(np.abs(e.worst.expected), 1e-300)).max()
-    if e.case.dtype.bits == 64 and 1e-9 < relative < 1e-5:
-        return Diagnosis("The error is float32's: a constant or a step has only its digits.", "")
-    return None
-
-
-def _absorbed(e: Evidence) -> Diagnosis | None:
-    if e.symptom is not Symptom.RELATIVE_ACCURACY:
-        return None
-    return Diagnosis("A small result is the difference of larger numbers, or underflows early.")
-
-
-def _small_inputs(e: Evidence) -> Diagnosis | None:
-    if not e.case.in_working_range[0]:
-        if e.case.magnitude[0] > 1:
-            return Diagnosis(
-                f"Overflow: an intermediate result is too large for {e.case.dtype.name}."
-            )
-        return Diagnosis(f"Underflow: an intermediate result is too small for {e.case.dtype.name}.")
-    if e.extent.greatest >= 1 and (e.worst.case.magnitude[0] > 0.05 or e.worst.excess[0] < 100):
-        return None
-    if e.case.dtype.name == "float16":
-        return Diagnosis("It is worst for small inputs: an epsilon counts, or a square underflows.")
-    return Diagnosis("It is worst for small inputs: an epsilon or a clamp changes the answer.")
 
 
 def _large_inputs(e: Evidence) -> Diagnosis | None:
-    if e.extent.least < 4:
+    if e.extent.least < 4 or not e.is_finite:
         return None
     return Diagnosis(
         "Only large inputs go wrong: a clamp, threshold or epsilon changes the answer, or an"
-        " intermediate result overflows or is rounded at the input's size."
+        " intermediate result leaves the dtype's range or is rounded at the input's size.",
     )
 
 
-_RULES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
+def _lost_digits(e: Evidence) -> Diagnosis | None:
+    if e.symptom is not Symptom.RELATIVE_ACCURACY or e.failing.count or e.case.operation.problems:
+        return None
+    return Diagnosis(
+        "A small result loses its digits: it is a difference of larger numbers, is added to 1"
+        " before a log, or is cut off early."
+    )
+
+
+def _extremes(e: Evidence) -> Diagnosis | None:
+    """Beside a failure, a finite error out here is as likely to be that failure again."""
+    case, (low, high) = e.case, e.case.dtype.working_range
+    if case.in_working_range[0] or e.failing.count:
+        return None
+    if case.magnitude[0] > high:
+        return Diagnosis(f"An intermediate result leaves the range of {case.dtype.name}.")
+    if case.magnitude[0] < low:
+        return Diagnosis(f"Underflow: an intermediate result is too small for {case.dtype.name}.")
+    return None
+
+
+def _overflow_alone(e: Evidence) -> Diagnosis | None:
+    return None if e.failing.count else _overflow(e)
+
+
+_Rule = Callable[[Evidence], Diagnosis | None]
+_FOR_FAILURES: tuple[_Rule, ...] = (
     _rank,
+    _position,
     _leak,
     _narrow_result,
+    _another_function,
+    _ignored_upstream,
+    _nonlinear,
+    _padding,
+    _constant_factor,
     _masks,
     _long_rows,
     _conditioning,
-    _special_point,
-    _constant_factor,
-    _narrow_step,
-    _exponential_range,
-    _absorbed,
-    _offset,
-    _overflow,
     _small_inputs,
+    _ordinary_inputs,
+    _zero,
+    _small_probabilities,
+    _ties,
+    _offset,
+    _negative_rows,
+    _overflow,
     _large_inputs,
 )
+_FOR_WARNINGS: tuple[_Rule, ...] = (_conditioning, _lost_digits, _overflow_alone, _extremes)

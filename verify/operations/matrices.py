@@ -27,30 +27,50 @@ def _penalized_bound(m: Arithmetic, w: Array, X: Array, y: Array, penalty: Array
 
 
 def _least_squares_bound(m: Arithmetic, slack: float, w: Array, X: Array, y: Array) -> Bound:
+    """Normwise. The sensitivity and the terms are Wedin's bound, κ |w| + (|y| + κ |r|) / σ, for the
+    solution w, the residual r, and the condition number κ and least singular value σ of X. QR and
+    the SVD attain it, and the normal equations do not. The natural scale is 0.
+    """
     return _penalized_bound(m, w, X, y, 0)._replace(scale=0)
 
 
 def _ridge_bound(
     m: Arithmetic, slack: float, w: Array, X: Array, y: Array, penalty: Array
 ) -> Bound:
+    """Normwise. The sensitivity and the terms are κ |w| + (|y| + κ |r|) / σ, for the solution w and
+    the residual r, with σ the least singular value of X stacked on sqrt(penalty) I, and κ = |X| /
+    σ. The natural scale is the bound of the normal equations, κ (κ |w| + |y| / σ), so they only
+    warn.
+    """
     return _penalized_bound(m, w, X, y, penalty)
 
 
 def _newton_bound(m: Arithmetic, slack: float, step: Array, H: Array, g: Array) -> Bound:
+    """Normwise. The sensitivity and the terms are κ |d| + |g| / σ, for the step d, and the
+    condition number κ and least singular value σ of H. The natural scale is 0.
+    """
     singular = m.singular_values(H)
     sensitivity = singular[0] / singular[-1] * l2_norm(m, step) + l2_norm(m, g) / singular[-1]
     return Bound(sensitivity, sensitivity)
 
 
 def _pca_bound(m: Arithmetic, slack: float, variances: Array, X: Array) -> Bound:
-    """By Weyl's inequality each singular value moves by at most the norm of X's perturbation."""
+    """By Weyl's inequality, a singular value moves by at most the norm of X's perturbation. With s
+    = |X| / sqrt(n - 1) in the Frobenius norm, the sensitivity and the terms are 2 s sqrt(y) and a
+    second-order part. The natural scale is the total variance, so forming the covariance matrix
+    only warns.
+    """
     norm = l2_norm(m, l2_norm(m, X).T)[0] / m.sqrt(m.number(len(X) - 1))
     sensitivity = (2 * m.sqrt(m.abs(variances)) + norm * slack) * norm
     return Bound(sensitivity, sensitivity, m.sum(variances))
 
 
 def _stationary_bound(m: Arithmetic, slack: float, pi: Array, T: Array) -> Bound:
-    """Rounding the off-diagonal entries moves each π_i by at most 2n roundings (O'Cinneide)."""
+    """Rounding the off-diagonal entries moves each π_i by at most 2n roundings (O'Cinneide), so the
+    sensitivity is 2n max π. The terms are max π. The natural scale is the bound of a linear solve,
+    2 |π| over the least singular value of the balance equations, so such a solve only warns on a
+    slow chain.
+    """
     least = m.singular_values(formulas.balance(m, T) + pi[:, None])[-1]
     return Bound(2 * len(T) * m.max(pi), m.max(pi), 2 * l2_norm(m, pi) / least)
 

@@ -20,15 +20,30 @@ def _mean_square_bound(m: Arithmetic, slack: float, y: Array, d: Array, size: Ar
 
 
 def _variance_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
-    return _mean_square_bound(m, slack, y, x - m.mean(x), m.abs(x))
+    """With d = x - mean(x), the sensitivity is 2 mean(|d| |x|) and the terms are y + mean(|d| |x|).
+    Both have a second-order part that allows for a rounded mean on a constant row. The natural
+    scale is 0.
+
+    The second term is for Welford's update. After k entries its running mean can be off by k u |x|
+    / 2, which moves the next square by 2 |d| times that: n u mean(|d| |x|) in all.
+    """
+    d, size = m.abs(x - m.mean(x)), m.abs(x)
+    sensitivity, terms, _ = _mean_square_bound(m, slack, y, d, size)
+    return Bound(sensitivity, terms + m.mean(d * size))
 
 
 def _variance_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    """The sensitivity is |g| + 2 |w| (|x| + mean|x|) / n, and the terms are those of the mean, 2
+    |w| mean|x| / n. The natural scale is the row's largest gradient entry.
+    """
     factor, mean = 2 * m.abs(w) / x.shape[-1], m.mean(m.abs(x))
     return Bound(m.abs(g) + factor * (m.abs(x) + mean), factor * mean, m.max(m.abs(g)))
 
 
 def _error_bound(m: Arithmetic, slack: float, y: Array, a: Array, b: Array) -> Bound:
+    """The sensitivity is 2 mean(|a - b| (|a| + |b|)), with a second-order part for equal rows. The
+    terms are y, since no square is negative. The natural scale is 0.
+    """
     # No rounded sum enters a - b, so only the inputs' own rounding counts at second order.
     sensitivity, _, _ = _mean_square_bound(m, slack, y, a - b, m.abs(a) + m.abs(b))
     return Bound(sensitivity, y)
@@ -37,16 +52,24 @@ def _error_bound(m: Arithmetic, slack: float, y: Array, a: Array, b: Array) -> B
 def _error_gradient_bound(
     m: Arithmetic, slack: float, g: tuple[Array, Array], w: Array, a: Array, b: Array
 ) -> tuple[Bound, Bound]:
+    """The sensitivity is |g| + 2 |w| (|a| + |b|) / n, and nothing is summed. The natural scale is
+    the row's largest gradient entry.
+    """
     size = m.abs(g[0])
     bound = Bound(size + 2 * m.abs(w) * (m.abs(a) + m.abs(b)) / a.shape[-1], 0, m.max(size))
     return bound, bound
 
 
 def _norm_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
+    """The sensitivity and the terms are both y, since nothing cancels. The natural scale is 0."""
     return Bound(y, y)
 
 
 def _norm_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    """The sensitivity is 3 |g|, for the entry, the norm and the upstream, and the terms are |g|.
+    The natural scale is the row's largest gradient entry. At the zero row, any gradient no longer
+    than |w| passes.
+    """
     return Bound(3 * m.abs(g), m.abs(g), m.max(m.abs(g)))
 
 
@@ -55,6 +78,9 @@ def _cone_tip(slack: float, w: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _rms_bound(m: Arithmetic, slack: float, y: Array, x: Array, *, eps: float) -> Bound:
+    """The sensitivity is |y| (1 + mean(y²)), and the terms are |y|. The natural scale is the row's
+    largest output.
+    """
     size = m.abs(y)
     return Bound(size * (1 + m.mean(y * y)), size, m.max(size))
 
@@ -62,6 +88,9 @@ def _rms_bound(m: Arithmetic, slack: float, y: Array, x: Array, *, eps: float) -
 def _rms_gradient_bound(
     m: Arithmetic, slack: float, g: Array, w: Array, x: Array, *, eps: float
 ) -> Bound:
+    """With r the row's divisor, the terms are those of the projection, |y| mean|w y| / r. The
+    sensitivity is |g| + |w| / r plus five times the terms. The natural scale is max|w| / r.
+    """
     divisor = formulas.root_mean_square(m, x, eps)
     return _projection_bound(m, g, w, x / divisor, x.shape[-1], 1 / divisor)
 
@@ -90,27 +119,41 @@ def _layer_sensitivity(m: Arithmetic, y: Array, x: Array) -> Array:
 
 
 def _layer_bound(m: Arithmetic, slack: float, y: Array, x: Array, *, eps: float) -> Bound:
+    """With s = |x| over the row's divisor, the sensitivity is s + mean(s) + |y| mean(|y| s), and
+    the terms are |y| + mean(s) + |y| mean(|y| s) / 2. The natural scale is 1.
+
+    The last term carries the error of Welford's variance to the output: see `_variance_bound`.
+    """
     y, x, _ = _standardized(m, x, eps)
-    return Bound(_layer_sensitivity(m, y, x), y + m.mean(x), 1)
+    return Bound(_layer_sensitivity(m, y, x), y + m.mean(x) + y * m.mean(y * x) / 2, 1)
 
 
 def _layer_gradient_bound(
     m: Arithmetic, slack: float, g: Array, w: Array, x: Array, *, eps: float
 ) -> Bound:
+    """The gradient is (w - mean(w) - y mean(w y)) / r, with r the row's divisor. The sensitivity
+    carries the rounding of x and w through y, r and both means. The terms are those means over
+    absolute values, plus what summing the mean and variance of x adds. Both have a second-order
+    part for constant rows. The natural scale is max|w| / r.
+    """
     y, x, divisor = _standardized(m, x, eps)
     w, moved = m.abs(w), _layer_sensitivity(m, y, x)
     summed = m.mean(w) + y * m.mean(w * y)
     through_y = moved * m.mean(w * y) + y * m.mean(w * moved)
     through_mean = m.mean(x) * (m.mean(w * y) + y * m.mean(w))
+    through_divisor = (m.abs(g) / 2 + y * m.mean(w * y) / divisor) * m.mean(y * x)
     second_order = 3 * m.max(w) * m.max(x) * slack * m.max(x)
     return Bound(
         m.abs(g) * m.mean(y * x) + (w + summed + through_y + second_order) / divisor,
-        m.abs(g) + (summed + through_mean + second_order) / divisor,
+        m.abs(g) + through_divisor + (summed + through_mean + second_order) / divisor,
         m.max(w) / divisor,
     )
 
 
 def _clip_bound(m: Arithmetic, slack: float, y: Array, g: Array, max_norm: Array) -> Bound:
+    """For a row that is clipped, or within rounding of it, the sensitivity is 2 |y| and the terms
+    are |y|. For any other they are |y| and 0. The natural scale is 0.
+    """
     near_or_over = formulas.l2_norm(m, g) > max_norm * (1 - slack)
     size = m.abs(y)
     return Bound(m.where(near_or_over, 2 * size, size), m.where(near_or_over, size, 0))
@@ -119,6 +162,10 @@ def _clip_bound(m: Arithmetic, slack: float, y: Array, g: Array, max_norm: Array
 def _clip_gradient_bound(
     m: Arithmetic, slack: float, gradient: Array, w: Array, g: Array, max_norm: Array
 ) -> Bound:
+    """With c the clipping factor and e the unit vector along a clipped row (0 for any other), the
+    terms are c |e| sum|w e|. The sensitivity is the gradient's size plus c |w| plus five times the
+    terms. The natural scale is c max|w|. Within rounding of the threshold, either branch passes.
+    """
     norm = formulas.l2_norm(m, g)
     divisor = m.where(norm > max_norm, norm, max_norm)
     direction = m.where(norm > max_norm * (1 - slack), g / divisor, 0)

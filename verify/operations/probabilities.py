@@ -40,11 +40,17 @@ def _losers(m: Arithmetic, x: Array, p: Array) -> Array:
 
 
 def _softmax_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
+    """The sensitivity is taken at z = x - max(x), so a common offset excuses nothing: it is p_i ((1
+    - p_i) |z_i| + Σ_{j≠i} p_j |z_j|). The terms are p_i. The natural scale is the row's largest p.
+    """
     p, _, drift = _softmax(m, x)
     return Bound(p * drift, p, m.max(p))
 
 
 def _softmax_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    """The terms are p (|w| + Σ p |w|). The sensitivity is that, for the upstream, plus the effect
+    of rounding z = x - max(x). The natural scale is max|w| max p.
+    """
     p, gap, _ = _softmax(m, x)
     g, w = m.abs(g), m.abs(w)
     terms = p * (w + m.sum(p * w))
@@ -54,11 +60,18 @@ def _softmax_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: 
 
 
 def _log_softmax_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
+    """With p = softmax(x) and z = x - max(x), the sensitivity is (1 - p_i) |z_i| + Σ_{j≠i} p_j
+    |z_j|, so a common offset excuses nothing. The terms are 1 - max p, the part of the sum that
+    rounding can spoil. The natural scale is 1.
+    """
     p, _, drift = _softmax(m, x)
     return Bound(drift, _losers(m, x, p), 1)
 
 
 def _log_softmax_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    """With p = softmax(x), the terms are p_i Σ|w|. The sensitivity is (1 - p_i) |w_i| + p_i Σ_{j≠i}
+    |w_j|, plus softmax's own times |Σ w|. The natural scale is |w_i| + p_i Σ|w|.
+    """
     p, _, drift = _softmax(m, x)
     terms = p * m.sum(m.abs(w))
     through_upstream = m.abs(w) * (1 - 2 * p) + terms
@@ -66,16 +79,25 @@ def _log_softmax_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array,
 
 
 def _logsumexp_bound(m: Arithmetic, slack: float, y: Array, x: Array) -> Bound:
+    """With p = softmax(x), the sensitivity is Σ p |x|. The terms are 1 - max p, the part of the sum
+    that rounding can spoil. The natural scale is 1.
+    """
     p = formulas.softmax(m, x)
     return Bound(m.sum(p * m.abs(_size(m, x))), _losers(m, x, p), 1)
 
 
 def _logsumexp_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Array) -> Bound:
+    """The gradient is w softmax(x). Its sensitivity is |g| plus |w| times softmax's, which is taken
+    at x - max(x), and the terms are |g|. The natural scale is |w| max p.
+    """
     p, _, drift = _softmax(m, x)
     return Bound(m.abs(g) * (1 + drift), m.abs(g), m.abs(w) * m.max(p))
 
 
 def _cross_entropy_bound(m: Arithmetic, slack: float, y: Array, x: Array, labels: Array) -> Bound:
+    """With p = softmax(logits), z = logits - max(logits) and i the label, the sensitivity is (1 -
+    p_i) |z_i| + Σ_{j≠i} p_j |z_j|. The terms are 1 - max p. The natural scale is 1.
+    """
     drift, terms, scale = _log_softmax_bound(m, slack, y, x)
     return Bound(m.sum(m.where(labels, drift, 0)), terms, scale)
 
@@ -83,24 +105,37 @@ def _cross_entropy_bound(m: Arithmetic, slack: float, y: Array, x: Array, labels
 def _cross_entropy_gradient_bound(
     m: Arithmetic, slack: float, g: Array, w: Array, x: Array, labels: Array
 ) -> Bound:
+    """The sensitivity is |g| plus |w| times softmax's, which is taken at logits - max(logits), and
+    the terms are |g|. The natural scale is |w|.
+    """
     p, _, drift = _softmax(m, x)
     return Bound(m.abs(g) + m.abs(w) * p * drift, m.abs(g), m.abs(w))
 
 
 def _binary_bound(m: Arithmetic, slack: float, y: Array, x: Array, t: Array) -> Bound:
+    """For a logit x and a target t, the sensitivity is |x| (|sigmoid(x) - t| + t), and nothing is
+    summed. The natural scale is 1 + |x|.
+    """
     slope = (1 - t) * sigmoid(m, x) - t * sigmoid(m, -x)
     return Bound(m.abs(x) * (m.abs(slope) + t), 0, 1 + m.abs(x))
 
 
 def _entropy_bound(m: Arithmetic, slack: float, y: Array, p: Array) -> Bound:
+    """The sensitivity is Σ p |log p + 1|, and the terms are y. The natural scale is 1."""
     return Bound(m.sum(p * m.abs(formulas.log_where_positive(m, p) + 1)), m.abs(y), 1)
 
 
 def _entropy_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, p: Array) -> Bound:
+    """The sensitivity is |w| (1 + |log p + 1|), and nothing is summed. The natural scale is |w|. At
+    a zero the true slope is infinite: any number passes, and NaN warns.
+    """
     return Bound(m.abs(w) * (1 + m.abs(formulas.log_where_positive(m, p) + 1)), 0, m.abs(w))
 
 
 def _kl_bound(m: Arithmetic, slack: float, y: Array, p: Array, q: Array) -> Bound:
+    """The sensitivity is Σ p (|log(p / q) + 1| + 1). The terms are Σ p (|log p| + |log q|), since
+    the two logarithms may be summed apart. The natural scale is 1.
+    """
     log_p, log_q = (formulas.log_where_positive(m, x) for x in (p, q))
     return Bound(m.sum(p * (m.abs(log_p - log_q + 1) + 1)), -m.sum(p * (log_p + log_q)), 1)
 
@@ -108,6 +143,10 @@ def _kl_bound(m: Arithmetic, slack: float, y: Array, p: Array, q: Array) -> Boun
 def _kl_gradient_bound(
     m: Arithmetic, slack: float, g: tuple[Array, Array], w: Array, p: Array, q: Array
 ) -> tuple[Bound, Bound]:
+    """In p, the sensitivity is |w| (|log(p / q) + 1| + 2) and the natural scale is |w| (1 + |log p|
+    + |log q|). In q they are 3 |g| and |w|. Nothing is summed. At a zero any number passes, and NaN
+    warns.
+    """
     log_p, log_q = (formulas.log_where_positive(m, x) for x in (p, q))
     w = m.abs(w)
     # Rounding log p and log q before they are subtracted is ordinary practice: it only warns.

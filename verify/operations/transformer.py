@@ -27,6 +27,10 @@ def _weights(m: Arithmetic, slack: float, q: Array, k: Array) -> tuple[Array, Ar
 
 
 def _bound(m: Arithmetic, slack: float, y: Array, q: Array, k: Array, v: Array) -> Bound:
+    """With P the weights, the terms are P |v|. The sensitivity is the same sum with each weight
+    multiplied by 1 plus its relative change when q and k are rounded, which grows as |q| |k|' /
+    sqrt(d). The natural scale is max|v|.
+    """
     weights, drifted = _weights(m, slack, q, k)
     return Bound(drifted @ m.abs(v), weights @ m.abs(v), m.max(m.max(m.abs(v)).T))
 
@@ -34,7 +38,10 @@ def _bound(m: Arithmetic, slack: float, y: Array, q: Array, k: Array, v: Array) 
 def _gradient_bound(
     m: Arithmetic, slack: float, g: Array, w: Array, q: Array, k: Array, v: Array
 ) -> Iterator[Bound]:
-    """The gradient's own sums over absolute values, once as they are and once with the drift."""
+    """The terms are each gradient's own sums, taken over absolute values. The sensitivity adds
+    those sums again, with each weight multiplied by 1 plus its relative change when q and k are
+    rounded. The natural scale is the largest of that gradient's terms.
+    """
     weights, drifted = _weights(m, slack, q, k)
     q, k, w, root = m.abs(q), m.abs(k), m.abs(w), m.sqrt(m.number(q.shape[-1]))
     pulled = w @ m.abs(v).T

@@ -52,7 +52,7 @@ def cases(
         if check == "gradient":
             shape = case.value_shape
             stacked = (1, *shape) if operation.problems else (case.count, prod(shape) // case.count)
-            case = replace(case, upstream=source.upstream(stacked))
+            case = replace(case, upstream=source.upstream(stacked, case.magnitude))
         valid = case.judgeable & contract.admits(case)
         for part in (valid & case.in_working_range, valid & ~case.in_working_range):
             if part.any():

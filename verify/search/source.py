@@ -49,9 +49,18 @@ class Source:
         eighths = self.rng.integers(0, 9, shape) / 8
         return self.mixed(np.zeros(shape), 1, eighths, self.rng.random(shape), small, 1 - small)
 
-    def upstream(self, shape: Shape) -> Array:
-        """Differs by row and by element. Some rows are all ones, as the gradient of a sum is."""
+    def upstream(self, shape: Shape, magnitude: Array) -> Array:
+        """Differs by row and by element. Some rows are all ones, as the gradient of a sum is.
+
+        Others are large or small, as under loss scaling or a mean, which shows a clipped or
+        narrowly stored upstream. Those go with inputs of modest `magnitude`, and not with float16,
+        so that their products stay in range.
+        """
         varied = self.signs(shape) * self.spread(0.25, 4, shape)
+        if self.dtype.name != "float16":
+            modest = np.flatnonzero((magnitude > 2**-10) & (magnitude < 2**10))
+            varied[modest[4::11]] *= 2.0**16
+            varied[modest[9::11]] *= 2.0**-20
         varied[5::7] = 1
         return self.dtype.round(varied)
 
