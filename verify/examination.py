@@ -8,7 +8,8 @@ import numpy as np
 from verify.case import Case
 from verify.contract import Contract
 from verify.judging.conclusion import Investigator, conclude, finding
-from verify.judging.diagnosis import Diagnosis, only_at_rank
+from verify.judging.diagnosis import only_at_rank
+from verify.judging.evidence import Diagnosis
 from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
 from verify.judging.grading import Judgement

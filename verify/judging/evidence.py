@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from verify.judging.grading import Judgement, Symptom
 from verify.operation import Domain
 
 Change = Callable[[Array], Array]
+
+
+class Diagnosis(NamedTuple):
+    """With no `remedy`, the operation's own applies. An empty one means that none does."""
+
+    cause: str
+    remedy: str | None = None
 
 
 def failed(judgement: Judgement) -> Array:

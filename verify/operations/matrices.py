@@ -82,7 +82,7 @@ def _condition(A: Array, shift: float = 0) -> float:
 
 
 def _covariance_condition(X: Array) -> float:
-    """The covariance is the matrix whose rank counts. It may be singular, but is never undefined."""
+    """The covariance's rank is what counts. It may be singular, but is never undefined."""
     condition = _condition(formulas.centered(FLOATS, X / (np.abs(X).max() or 1)))
     return float(np.fmin(np.square(condition), 1e300))
 
@@ -164,6 +164,6 @@ OPERATIONS = (
         bound=_stationary_bound,
         invariants=(NON_NEGATIVE, SUMS_TO_ONE),
         problems=Problems(generate.chains, _states_shape, _chain_condition),
-        remedy="Use subtraction-free elimination (GTH). Iteration stalls on slow or periodic chains.",
+        remedy="Eliminate without subtracting (GTH). Iteration stalls on slow or periodic chains.",
     ),
 )

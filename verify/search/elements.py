@@ -46,8 +46,8 @@ def batches(source: Source, domain: Domain, count: int) -> Iterator[tuple[Array,
             yield column(sign * source.spread(low, high, (24,))), (2, 3, 4)
     # A branch taken for the first entry, the last or the majority must suit an outlier too.
     for sign in (1, -1):
-        for band in _BANDS[0], _BANDS[2]:
-            values = sign * source.spread(*band, (24,))
+        for low, high in _BANDS[0], _BANDS[2]:
+            values = sign * source.spread(low, high, (24,))
             values[[7, 12]] = -sign * 1000, -sign * 3
             yield column(values), (2, 3, 4)
     yield column(np.tile(rng.standard_normal(43) * 3, 3)), (3, 43)
