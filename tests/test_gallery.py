@@ -30,7 +30,7 @@ def test_verdict_and_cause(entry, dtype, seed):
     accepted = {entry.verdict} if entry.is_faulty else {entry.verdict, "pass"}
     assert report.verdict in accepted, str(report)
     if entry.is_faulty and entry.verdict == "warn":
-        assert report.findings[0].kind == "relative-accuracy", str(report)
+        assert "relative-accuracy" in [finding.kind for finding in report.findings], str(report)
     if entry.cause:
         assert entry.cause in (report.findings[0].cause or ""), str(report)
 

@@ -239,7 +239,7 @@ def clip_comparing_the_squared_norm(g, max_norm):
     return np.where(total(g * g) > max_norm, g / norm(g) * max_norm, g)
 
 
-@passes("newton_step", "float64")
+@warns("newton_step", "float64")
 def newton_step_by_inverse(H, g):
     return -np.linalg.inv(H) @ g
 

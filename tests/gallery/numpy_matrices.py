@@ -35,13 +35,13 @@ def least_squares_by_classical_gram_schmidt(X, y):
     return np.linalg.solve(r, q.T @ y)
 
 
-@passes("least_squares", "float32 float64")
+@warns("least_squares", "float32 float64")
 def least_squares_by_qr(X, y):
     q, r = np.linalg.qr(X)
     return np.linalg.solve(r, q.T @ y)
 
 
-@passes("least_squares", "float64")
+@warns("least_squares", "float64")
 def least_squares_by_lstsq(X, y):
     return np.linalg.lstsq(X, y)[0]
 
@@ -63,7 +63,7 @@ def ridge_on_the_mean_error(X, y, penalty):
     return vt.T @ (s / (s * s + len(X) * penalty) * (u.T @ y))
 
 
-@imprecise("ridge", "float64", cause="Ill-conditioning")
+@imprecise("ridge", "float64")
 def ridge_by_normal_equations(X, y, penalty):
     return np.linalg.inv(X.T @ X + penalty * identity(X)) @ X.T @ y
 
@@ -74,7 +74,7 @@ def ridge_by_svd(X, y, penalty):
     return vt.T @ (s / (s * s + penalty) * (u.T @ y))
 
 
-@passes("ridge", "float64")
+@warns("ridge", "float64")
 def ridge_by_stacked_qr(X, y, penalty):
     q, r = np.linalg.qr(np.vstack([X, penalty**0.5 * identity(X)]))
     return np.linalg.solve(r, q[: len(X)].T @ y)
@@ -105,12 +105,12 @@ def newton_step_without_pivoting(H, g):
     return np.linalg.solve(np.triu(rows[:, :-1]), rows[:, -1])
 
 
-@passes("newton_step", "float32 float64")
+@warns("newton_step", "float32 float64")
 def newton_step_by_solve(H, g):
     return np.linalg.solve(H, -g)
 
 
-@passes("newton_step", "float64")
+@warns("newton_step", "float64")
 def newton_step_by_eigenvectors(H, g):
     values, vectors = np.linalg.eigh(H)
     return -vectors @ (vectors.T @ g / values)

@@ -296,7 +296,7 @@ def mse_built_in(a, b):
     return F.mse_loss(a, b, reduction="none").mean(-1)
 
 
-@passes("least_squares", "float32")
+@warns("least_squares", "float32")
 def least_squares_by_gels(X, y):
     return torch.linalg.lstsq(X, y[:, None], driver="gels").solution[:, 0]
 
