@@ -4,7 +4,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Generator, Iterator
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -55,7 +55,7 @@ def tallies(
 
 
 def _on(executor: Executor, parcel: "_Parcel", tasks: list[Task]) -> Iterator[Tally]:
-    futures = []
+    futures: list[Future[Tally]] = []
     try:
         futures.extend(executor.submit(_sweep, parcel, *task) for task in tasks)
         yield from (future.result() for future in futures)
