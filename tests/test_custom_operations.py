@@ -155,3 +155,28 @@ def test_mistakes_in_a_formula_are_explained(operation, message):
         verify.assert_accurate(
             operation, [x], x[:, 0] if operation.layout is Layout.REDUCTION else x
         )
+
+
+def centered_and_scaled(m, x):
+    centered = x - m.mean(x)
+    return centered / m.sqrt(m.mean(centered * centered) + 2.0**-16)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_rounded_mean_is_no_failure_but_one_pass_is(dtype):
+    def normalize(x, variance):
+        return (x - x.mean(-1, keepdims=True)) / np.sqrt(variance[..., None] + 2.0**-16)
+
+    def spread(m, x):
+        return m.mean((x - m.mean(x)) ** 2)
+
+    def one_pass(x):
+        return np.abs((x * x).mean(-1) - x.mean(-1) ** 2)
+
+    norm = verify.Operation("norm", centered_and_scaled, layout=verify.Layout.ROW)
+    variance = verify.Operation("spread", spread, layout=verify.Layout.REDUCTION)
+    options = {"dtypes": [dtype], "max_length": 40}
+    assert verify.audit(norm, lambda x: normalize(x, x.var(-1)), **options).conforms
+    assert verify.audit(variance, np.var, **options).conforms
+    assert not verify.audit(norm, lambda x: normalize(x, one_pass(x)), **options).conforms
+    assert not verify.audit(variance, one_pass, **options).conforms

@@ -82,6 +82,10 @@ class Case:
         batch = () if self.operation.problems else (len(args[0]),)
         return replace(self, args=args, upstream=upstream, batch=batch)
 
+    def repeated(self, item: int) -> "Case":
+        """A batch of the same shape, with this item in every place."""
+        return replace(self.take([item] * self.count), batch=self.batch)
+
     def mapped(self, change: Callable[[Array, Domain], Array]) -> "Case":
         """With each array of floats changed."""
         pairs = zip(self.args, self.operation.domains, strict=True)

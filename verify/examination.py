@@ -12,7 +12,7 @@ from verify.judging.diagnosis import only_at_rank
 from verify.judging.evidence import Diagnosis
 from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
-from verify.judging.grading import Judgement
+from verify.judging.grading import Judgement, Symptom
 from verify.judging.judge import Judge
 from verify.judging.ledger import CLEARLY_WRONG, KINDS, Ledger, Sighting, kinds_of
 from verify.operation import Domain
@@ -184,9 +184,8 @@ class Examination(Investigator):
             if shows(moved := case.take(np.roll(np.arange(case.count), -sighting.item))):
                 smaller = shrinker.fewer_items(moved, kept=1)
             else:  # its place in the batch matters, and perhaps only that
-                copies = replace(case.take([sighting.item] * case.count), batch=case.batch)
                 if case.size > 24:
-                    shows(copies, sighting.item)
+                    shows(case.repeated(sighting.item), sighting.item)
                 return best
         if keep_excess:
             shrinker.rounder(smaller)
@@ -197,11 +196,15 @@ class Examination(Investigator):
         return best
 
     def is_right_when_alone(self, sighting: Sighting) -> bool:
-        """Vector and scalar code paths round differently, so a small excess is no evidence."""
+        """Vector and scalar code paths round differently, so a small error is no evidence."""
         case = sighting.judgement.case
         erratic = any(kind == "nondeterministic" for kind, _ in self._incidents)
         if erratic or case.batch == (1,) or case.operation.problems or sighting.excess < 2:
             return False
+        if sighting.judgement.symptom[sighting.item] == Symptom.RELATIVE_ACCURACY:
+            copies = self._judged(case.repeated(sighting.item))
+            if copies is None or copies.symptom[sighting.item] != Symptom.NONE:
+                return False
         alone = self._judged(case.take([sighting.item]))
         return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
 

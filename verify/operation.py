@@ -227,10 +227,18 @@ class Operation:
             gradient = results if len(results) > 1 else results[0]
             found = self.gradient_bound(m, slack, gradient, upstream, *args, **self.parameters)
             return (found,) if isinstance(found, Bound) else tuple(found)
-        return tuple(self._derived_bound(m, i, y, upstream, args) for i, y in enumerate(results))
+        return tuple(
+            self._derived_bound(m, slack, i, y, upstream, args) for i, y in enumerate(results)
+        )
 
     def _derived_bound(
-        self, m: Floats, which: int, result: Array, upstream: Array, args: Sequence[Any]
+        self,
+        m: Floats,
+        slack: float,
+        which: int,
+        result: Array,
+        upstream: Array,
+        args: Sequence[Any],
     ) -> Bound:
         floats = [index for index, domain in enumerate(self.domains) if domain.is_float_array]
         if upstream is not None:
@@ -247,6 +255,8 @@ class Operation:
                 terms = m.max(derived.gradient_terms(m, self._value, upstream, args, which))
                 size = m.where(terms > size, terms, size)
             scale = size * self.scale
+        if self.acts_on_rows:
+            scale = scale + 2 * m.max(derived.moved_by_sums(m, formula, [*args, upstream], slack))
         return Bound(sensitivity, m.abs(result) + sensitivity, scale)
 
 

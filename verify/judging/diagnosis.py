@@ -290,6 +290,8 @@ def _overflow(e: Evidence) -> Diagnosis | None:
 def _large_inputs(e: Evidence) -> Diagnosis | None:
     if e.extent.least < 4 or not e.is_finite:
         return None
+    if not e.case.terms_summed and e.extent.greatest < e.extent.least * 1.01:
+        return Diagnosis("Only one input, or a narrow band of them, goes wrong.", "")
     return Diagnosis(
         "Only large inputs go wrong: a clamp, threshold or epsilon changes the answer, or an"
         " intermediate result leaves the dtype's range or is rounded at the input's size.",

@@ -21,7 +21,12 @@ def _selection_bound(m: Arithmetic, slack: float, y: Array, *args: Array) -> Bou
     return Bound(m.abs(y))
 
 
-_GELU_TANH = builtin(formulas.gelu_tanh, remedy="Use x sigmoid(2z), with z the argument of tanh.")
+# The usual x (1 + erf) / 2 and x (1 + tanh) / 2 cancel for negative x, and multiply the error of erf
+# or tanh, up to 7 u in libraries, by |x| / 2, up to 4 before they saturate: 28 u, so twice 16 u.
+_GELU_SCALE = 2
+_GELU_TANH = builtin(
+    formulas.gelu_tanh, scale=_GELU_SCALE, remedy="Use x sigmoid(2z), with z the argument of tanh."
+)
 
 
 def _gelu_tanh_gradient_bound(m: Floats, slack: float, g: Array, w: Array, x: Array) -> Bound:
@@ -57,7 +62,11 @@ OPERATIONS = (
     builtin(formulas.hard_tanh, scale=0, subgradients=lambda _, w, x: between(abs(x) == 1, 0, w)),
     builtin(formulas.absolute, scale=0, subgradients=lambda _, w, x: between(x == 0, -w, w)),
     builtin(formulas.silu, remedy="Multiply x by a stable sigmoid."),
-    builtin(formulas.gelu, remedy="Use x erfc(-x/√2) / 2, since 1 + erf cancels for negative x."),
+    builtin(
+        formulas.gelu,
+        scale=_GELU_SCALE,
+        remedy="Use x erfc(-x/√2) / 2, since 1 + erf cancels for negative x.",
+    ),
     replace(_GELU_TANH, gradient_bound=_gelu_tanh_gradient_bound),
     builtin(
         formulas.maxout,

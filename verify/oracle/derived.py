@@ -4,6 +4,8 @@ Each entry of a row is perturbed in turn, along a new leading axis, so a row of 
 n² for the gradient and the value's sensitivity, and n³ for the gradient's.
 """
 
+import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -63,6 +65,27 @@ def gradient(m: Floats, formula: Formula, w: Array, args: Sequence[Any], index: 
 def gradient_terms(m: Floats, formula: Formula, w: Array, args: Sequence[Any], index: int) -> Array:
     """The gradient with every term of the chain rule taken by its size."""
     return _pulled_back(m, _perturbed(m, formula, args, index, kind=Unsigned).slope, m.abs(w))
+
+
+def moved_by_sums(m: Floats, formula: Formula, args: Sequence[Any], slack: float) -> Array:
+    """How far the result moves, in units of `slack`, when each of the formula's sums is rounded.
+
+    A rounded mean can move a result more than any rounding of the inputs does. The sums are moved
+    all one way and then alternately, since either could cancel, and by two amounts, since the
+    effect can fade as the error grows.
+    """
+    exact, furthest = formula(m, *args), None
+    for pattern in ((1,), (1, -1), (1 / 16,), (1 / 16, -1 / 16)):
+        signs, rounding = itertools.cycle(pattern), copy.copy(m)
+
+        def rounded_sum(x: Array, signs: Iterator[float] = signs) -> Array:
+            return m.sum(x) + m.sum(m.abs(x)) * (next(signs) * slack)
+
+        rounding.sum = rounded_sum  # type: ignore[method-assign]
+        moved = m.abs(formula(rounding, *args) - exact) / slack
+        moved = m.where(moved < np.inf, moved, 0)
+        furthest = moved if furthest is None else m.where(moved > furthest, moved, furthest)
+    return furthest
 
 
 def subgradients(

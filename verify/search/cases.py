@@ -17,8 +17,8 @@ from verify.search.source import Shape, Source
 
 # Few shapes, since JAX compiles anew for each. The lengths lie on both sides of powers of two.
 ROW_SHAPES: tuple[Shape, ...] = (
-    (5, 4), (4,), (2, 3, 4), (150, 1), (1031, 2), (330, 3), (210, 8), (75, 33),
-    (60, 127), (60, 256), (45, 1025), (19, 4099), (4, 50257), (4, 2**17),
+    (5, 4), (4,), (2, 3, 4), (150, 1), (1031, 2), (330, 3), (210, 8), (45, 16), (75, 33),
+    (60, 127), (60, 256), (19, 1000), (45, 1025), (19, 4099), (4, 50257), (4, 2**17),
 )  # fmt: skip
 _SHAPES_OUTSIDE: tuple[Shape, ...] = ((150, 1), (330, 3), (75, 33))
 _SCALARS = (1.0, 0.5, 5.0, 2.0**-10, 96.0)
@@ -88,9 +88,10 @@ def _rows(operation: Operation, source: Source, longest: int, thin: bool) -> Ite
     plan = [(source, shape) for shape in inside]
     plan += [(beyond, shape) for shape in _SHAPES_OUTSIDE if shape[-1] <= limit]
     for turn, (drawn_from, (*batch, length)) in enumerate(plan):
-        # Deriving a bound costs length² a row, so such operations get few long rows too.
+        # A derived bound costs length² a row, and a gradient's length³.
         if len(batch) == 1 and (thin or longest < 2**17):
-            batch = [min(batch[0], max(1 if length > 5000 else 4, _THIN_CASE // length))]
+            affordable = _THIN_CASE // length if longest > 64 else 2**16 // length**3
+            batch = [min(batch[0], max(1 if length > 5000 else 4, affordable))]
         first = rows.leading(drawn_from, (prod(batch), length), operation.domains[0])
         yield _completed(operation, drawn_from, first, tuple(batch), turn)
 

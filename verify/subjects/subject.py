@@ -121,6 +121,10 @@ class Subject:
         for result, shape in zip(answer["results"], case.result_shapes, strict=True):
             if result.shape != shape:
                 message = f"It returned shape {result.shape}, not {shape}."
+                if result.shape == (*shape, 1):
+                    message += " The reduced axis must not be kept."
+                elif not result.shape and shape == case.batch:
+                    message += " Each row has its own result: do not sum or average them."
                 return Reply(mishap=mishap or Mishap("wrong-shape", message))
         with np.errstate(all="ignore"):
             got = case.table([result.astype(np.float64) for result in answer["results"]])

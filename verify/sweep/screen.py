@@ -158,10 +158,10 @@ class Screen:
         faults[Symptom.INACCURATE] = wrong & (error > allowed + leeway * _DOUBT)
         faults[Symptom.RELATIVE_ACCURACY] = wrong & (error <= (sure + leeway) / _DOUBT)
         smooth = None
-        if case.upstream is not None and operation.subgradients:
-            smooth = np.isnan(
-                operation.subgradients(rule.slack, case.upstream, *case.args)[0][:, 0]
-            )
+        if case.upstream is not None and (
+            kinks := operation.kinks(rule.slack, case.upstream, *case.args)
+        ):
+            smooth = np.isnan(kinks[0][:, 0])
         for symptom, shows in faults.items():
             keeps_kind = self.span.in_working_range or symptom is Symptom.RELATIVE_ACCURACY
             kind = int(symptom) if keeps_kind else len(KINDS) - 1
