@@ -1,7 +1,7 @@
 """Rewrites the results in survey.md and survey-failures.md from a survey's JSON report.
 
     dlverify survey --json all.json
-    python docs/make_survey.py all.json
+    python -m tools.survey_pages all.json
 
 Nothing is written unless every reproducer, when run, gives the wrong number that the page quotes.
 """
@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-DOCS = Path(__file__).parent
-MARKER = "<!-- The rest of this page is written by make_survey.py. -->"
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+MARKER = "<!-- The rest of this page is written by tools/survey_pages.py. -->"
 DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 MARKS = {"pass": "ok", "warn": "warn", "fail": "FAIL", "unsupported": "n/a"}
 SHORT_SCRIPT = 800
@@ -134,7 +134,7 @@ def failures_page(report, failures):
     yield (
         f"These are the {len(failures)} failures behind the [survey's matrix](survey.md#results)."
         " Each gives the library's result, then the true value and the error allowed."
-        " `make_survey.py` writes this page. It runs every reproducer, and checks that it gives"
+        " `tools/survey_pages.py` writes this page. It runs every reproducer, and checks that it gives"
         " exactly the result quoted. Another processor may give other last digits."
     )
     for library in report["libraries"]:

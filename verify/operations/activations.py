@@ -21,8 +21,8 @@ def _selection_bound(m: Arithmetic, slack: float, y: Array, *args: Array) -> Bou
     return Bound(m.abs(y))
 
 
-# The usual x (1 + erf) / 2 and x (1 + tanh) / 2 cancel for negative x, and multiply the error of erf
-# or tanh, up to 7 u in libraries, by |x| / 2, up to 4 before they saturate: 28 u, so twice 16 u.
+# The usual x (1 + erf) / 2 and x (1 + tanh) / 2 cancel for negative x, and multiply the error of
+# erf or tanh (up to 7 u in libraries) by |x| / 2 (up to 4 before they saturate). That is 28 u.
 _GELU_SCALE = 2
 _GELU_TANH = builtin(
     formulas.gelu_tanh, scale=_GELU_SCALE, remedy="Use x sigmoid(2z), with z the argument of tanh."
