@@ -29,6 +29,10 @@ docs: $(VENV)/.installed
 bench: $(TESTING)
 	$(BIN)/python -m benchmarks
 
+# Options go in ARGS, as in `make mutation ARGS="judging --size 50 --seed 3"`.
+mutation: $(TESTING) $(VENV)/.with-mutation
+	$(BIN)/python -m tools.mutation $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 

@@ -87,3 +87,9 @@ def test_only_a_markov_network_holds_a_zero():
 def test_a_bad_energy_names_the_variable(energy):
     with pytest.raises(ValueError, match="'a'"):
         EnergyModel([("a", [0, energy])])
+
+
+def test_a_factor_gives_back_its_energy():
+    energy = reference.Factor.from_energy("a", np.float32([0, 1.5, np.inf])).energy
+    assert (energy.dtype, energy.tolist()) == (np.float32, [0, 1.5, np.inf])
+    assert not np.signbit(energy[0])

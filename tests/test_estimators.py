@@ -132,3 +132,8 @@ def test_simulation_agrees_with_enumeration_and_repeats():
 def test_bad_input(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(reference, function)(*arguments)
+
+
+def test_noise_is_corrected_row_by_row():
+    T, losses = np.array([[0.75, 0.5], [0.25, 0.5]]), np.arange(12.0).reshape(3, 2, 2)
+    assert np.allclose(reference.noise_corrected_losses(losses, T) @ T, losses, 0, 1e-13)

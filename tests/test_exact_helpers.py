@@ -10,7 +10,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import reference
-from reference import _rank, _symmetric, _wide
+from reference import _active_set, _normal_equations, _rank, _symmetric, _wide
 from reference._dyadic import Dyadic, inner_products
 from reference._refinement import PositiveSystem, settled
 from reference._summation import exact_mean
@@ -177,3 +177,46 @@ def test_an_exact_step_in_extreme_units(seed):
 def test_a_mean_is_correctly_rounded(length, size):
     for x in (np.full(length, size), size * np.random.default_rng(length).uniform(-1, 1, length)):
         assert exact_mean(x) == float(exactly(x).sum() / length)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_negligible_entries_are_dropped_before_the_exact_products(sign):
+    data = np.array([[2, sign * 1e-200, 2], [0, -4, 1], [1, 1, 0.75]])
+    assert _normal_equations._without_tiny_entries(data, 0.0).tolist() == [1, -0.25]
+    data[0, 1] = sign * 1e-20
+    assert _normal_equations._without_tiny_entries(data, 0.0) is None
+
+
+def test_negligible_entries_are_dropped_from_an_ill_conditioned_problem():
+    data = np.array([[1, 1, 2], [1, 1 + 2.0**-30, 2 + 2.0**-30], [1e-200, 1e-200, 2e-200]])
+    assert _normal_equations._without_tiny_entries(data, 0.0).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("shape", [(8, 5), (3, 8)])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_active_set_never_climbs(seed, shape):
+    """That is why it ends. A wrong move on the way is mended by later ones, or else cycles."""
+    rng = np.random.default_rng(seed)
+    A, b = rng.normal(size=shape) + 2 * rng.normal(size=(shape[0], 1)), rng.normal(size=shape[0])
+    A, objectives = A / np.linalg.norm(A, axis=0), []
+
+    class Watched(_active_set.ActiveSet):
+        def _drop(self, position):
+            assert abs(self._v[self._basis.columns[position]]) < 1e-9
+            super()._drop(position)
+            objectives.append(np.sum((A @ self._v - b) ** 2) + 0.02 * abs(self._v).sum())
+
+    v, residual = Watched(A, b, np.full(shape[1], 0.01), np.zeros(shape[1])).solve()
+    objectives = [b @ b, *objectives, residual @ residual + 0.02 * abs(v).sum()]
+    assert (np.diff(objectives) < 1e-9).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("ridge", [0, 0.5])
+def test_refinement_mends_a_slightly_wrong_active_set_solution(seed, ridge):
+    rng = np.random.default_rng(seed)
+    A, b = rng.normal(size=(9, 4)) / 3, rng.normal(size=9)
+    solver = _active_set.ActiveSet(A, b, np.full(4, 0.01), np.full(4, ridge))
+    v, _ = solver.solve()
+    solver._v *= 1 + 1e-6
+    assert_allclose(solver._refined(), v, 0, 1e-12)

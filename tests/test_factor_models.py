@@ -147,3 +147,13 @@ def test_float32_is_kept():
 def test_bad_input_is_named(name, args, message):
     with pytest.raises(ValueError, match=message):
         getattr(reference, name)(*args)
+
+
+def test_what_underflows_or_overflows_on_the_way_raises_no_warning():
+    model = reference.FactorModel([[1e-200], [1e-200]], [0, 0], [1, 1e-300])
+    with np.errstate(all="raise"):
+        assert reference.factor_log_likelihood(model, [[1e200, 1e-200]]) == -np.inf
+        assert reference.factor_covariance(model)[0, 1] == 0
+        assert reference.factor_posterior(model, [[1e-200, 0]]).means == 0
+        faint = reference.FactorModel([[1e-320]], [0], [1])
+        assert np.isfinite(reference.factor_sample(faint, 3, np.random.default_rng(0))).all()

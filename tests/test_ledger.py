@@ -10,6 +10,7 @@ import reference
 import verify
 from verify.case import Case
 from verify.dtypes import DTYPES
+from verify.judging import conclusion
 from verify.judging.conclusion import Investigator, conclude
 from verify.judging.judge import Judge, ScreenMisled
 from verify.judging.ledger import Ledger
@@ -168,6 +169,7 @@ def test_zero_is_as_simple_as_one_and_a_mask_is_not():
         ((3, 9), (2, 9, 64), 1, 1),
         ((3, 99), (2, 9, 64), 1, 0),
         ((2, 9, 1, 101), (2, 9, 64, 100), 1, 1),
+        ((3, 9, 1, 67), (3, 9, 64, 1), 1, 1),
         ((2, 9, 1, 100), (2, 9, 64, 1), 0, 0),
     ],
 )
@@ -181,6 +183,13 @@ def test_short_rows_and_small_calls_come_first(first, second, smallest, worst):
 def test_the_longest_rows_are_the_last_resort(length, excess):
     (trouble,) = recorded(maxout(2, 9), maxout(length, 99)).troubles.values()
     assert trouble.picks["worst"][1].excess == pytest.approx(excess)
+
+
+def test_a_diagnosis_sees_both_examples(monkeypatch):
+    seen = []
+    monkeypatch.setattr(conclusion, "diagnose", seen.append)
+    section(relu([1, 8], [9, 99]))
+    assert [seen[0].smallest.excess, seen[0].worst.excess] == [9, 99]
 
 
 class Unreduced(Investigator):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from functools import partial
 
 import ml_dtypes
@@ -9,7 +10,15 @@ import numpy as np
 import pytest
 
 import reference
-from reference import Autoencoder, BayesianNetwork, Factor, GaussianMixture, Layer, MarkovNetwork
+from reference import (
+    Autoencoder,
+    BayesianNetwork,
+    Factor,
+    GaussianMixture,
+    Layer,
+    MarkovNetwork,
+    Primitive,
+)
 from reference import exact_inference as inference
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -50,7 +59,7 @@ SIZES = {
         ones((1, 3)), [0], categories=[2] * n
     ),
     "must have 3 columns": lambda n: reference.sparse_codes(np.eye(3), ones((1, n)), 1),
-    "the decoder takes": lambda n: reference.psd_codes(
+    "has [24] entries, but the decoder takes 3": lambda n: reference.psd_codes(
         Autoencoder(linear(2, n), linear(3, 2)), ones((1, 2)), 1, 1
     ),
     "h has shape": lambda n: reference.student_t_penalty_vjp(ones(n), ones(3)),
@@ -82,6 +91,26 @@ SIZES = {
         MarkovNetwork([("a", ones(3))]), {"a": uniform(n)}
     ),
     "another has": lambda n: reference.bic_score({}, {"a": [0] * 3, "b": [0] * n}),
+    "to match prior": lambda n: reference.bayes_update(uniform(3), ones((2, n))),
+    "p has shape .* but q": lambda n: reference.total_variation_distance(uniform(3), uniform(n)),
+    r"but q has shape \(3, 1\)": lambda n: reference.total_variation_distance(
+        ones((n, 1)), ones((3, 1))
+    ),
+    "one number an example": lambda n: reference.cross_validate(
+        lambda X, y: abs, lambda *_: ones(n), ones(6), ones(6), 2
+    ),
+    "a mean, then a log-variance": lambda n: reference.mlp_loss(
+        linear(1, 6), [[1]], ones((1, n)), "gaussian_nll"
+    ),
+    r"shape \(5, 3\), one for each row": lambda n: reference.cross_entropy(
+        ones((5, 3, 7)), np.zeros((5, n), int)
+    ),
+    "outputs, but X has 3 columns": lambda n: reference.autoencoder_objective(
+        Autoencoder(linear(3, 1), linear(1, n)), ones((5, 3))
+    ),
+    r"returned shape \(5, \d\), not \(5, 3\)": lambda n: reference.mlp_forward(
+        [Layer(ones((1, 3)), ones(3), Primitive(lambda a: ones((5, n)), np.add))], ones((5, 1))
+    ),
     "means must have": lambda n: density([1], ones((1, n)), [np.eye(3)], ones((1, 3))),
 }
 
@@ -190,6 +219,36 @@ LIMITS = {
         [2, 4],
         [3, 5],
     ),
+    "steps must": (lambda n: reference.simulate_chain(SAME, 0, n, rng()), [0], [-1, -2]),
+    "blocks must": (
+        lambda block: reference.coordinate_sweep([1, 1], [1, 1], SAME, [block]),
+        [0, 1, [1, 0]],
+        [-1, 2, 3, [0, 0], [[0]], np.zeros(0, int)],
+    ),
+    "must be one number": (
+        lambda n: reference.finite_difference_gradient(lambda x: ones(n), [1]),
+        [1],
+        [0, 2],
+    ),
+    "labels must lie between 0 and 2": (
+        lambda label: reference.cross_entropy(ones((1, 3)), [label]),
+        [0, 2],
+        [-1, 3, 4],
+    ),
+    "X must lie between": (
+        lambda x: reference.autoencoder_objective(
+            Autoencoder(linear(1, 1), linear(1, 1)), [[x], [0.5]], loss="bernoulli"
+        ),
+        [0, 1],
+        [-0.01, 1.01],
+    ),
+    "has rank at most 1": (
+        lambda ratio: reference.probabilistic_pca(
+            np.array([[3, 3], [3, -3], [-3, 3], [-3, -3]]) * [1, ratio * 2.0**-50], 1
+        ),
+        [1.05, 99],
+        [0.95, 0],
+    ),
     "sizes must": (lambda sizes: reference.mlp_init(sizes, rng()), [[1, 1]], [[], [1], 2]),
     "weights must": off_one(lambda total: density([total]), PRINTED),
     "along its last axis": off_one(lambda total: BayesianNetwork([("a", [total, 0])]), PRINTED),
@@ -286,6 +345,26 @@ def test_factors_that_leave_no_state(method, model):
         (lambda: reference.classification_accuracy([1], 1), "labels must be a vector"),
         (lambda: reference.exact_step_size(SAME, [0, 0]), "g must not be zero"),
         (lambda: reference.mlp_backward([[1]], [[1]]), "forward must be"),
+        (lambda: reference.bias_variance(1, 1), "estimates must list"),
+        (lambda: reference.is_irreducible([[1, 2], [0, -1]]), r"T\[1, 1\] is -1"),
+        (lambda: reference.is_irreducible([[1, -1], [0, -2]]), r"T\[0, 1\] is -1"),
+        (lambda: reference.categorical_naive_bayes([[0, -1], [-2, 0]], [0, 1]), "column 1 .* -1"),
+        (
+            lambda: reference.categorical_naive_bayes([[0], [1]], [0, 1], 0, categories=3).predict(
+                [[0], [1], [2]]
+            ),
+            "row 2",
+        ),
+        (lambda: reference.logistic_regression([[-1], [1]], [0, 1], 5e-324), "keep growing"),
+        (
+            lambda: reference.autoencoder_objective(
+                Autoencoder(linear(1, 1), [*linear(1, 1), Layer([[1]], [0], "sigmoid")]),
+                [[1]],
+                loss="bernoulli",
+            ),
+            "takes logits",
+        ),
+        (lambda: density([1], [0], [1], ones((1, 2))), r"but has \(1,\)"),
         (lambda: Factor([], 1), "at least one variable"),
         (lambda: MarkovNetwork(3), "factors must be a list"),
         (lambda: MarkovNetwork([("a",)]), "factors must hold"),
@@ -310,12 +389,10 @@ def test_refusals(call, message):
         call()
 
 
-RESULTS = [
-    c for c in vars(reference).values() if isinstance(c, type) and dataclasses.is_dataclass(c)
-]
+MODULES = [module for name, module in sys.modules.items() if name.startswith("reference.")]
+RECORDS = {c for m in MODULES for c in vars(m).values() if dataclasses.is_dataclass(c)}
 
 
-@pytest.mark.parametrize("kind", RESULTS)
-def test_results_cannot_be_changed(kind):
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        setattr(object.__new__(kind), dataclasses.fields(kind)[0].name, 0)
+@pytest.mark.parametrize("kind", sorted(RECORDS, key=str))
+def test_records_cannot_be_changed(kind):
+    assert kind.__dataclass_params__.frozen

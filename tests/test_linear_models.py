@@ -273,3 +273,23 @@ def test_dtype_is_kept_and_arguments_are_not_written(fit):
 def test_bad_input(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(reference, function)(*arguments)
+
+
+def test_examples_that_are_all_zero_are_not_separable():
+    assert reference.logistic_regression([[0], [0]], [0, 1], intercept=False).weights == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_repeated_column_changes_no_probability(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(60, 2)), rng.integers(2, size=60)
+    repeated = np.column_stack([X, X.sum(axis=1), X[:, 0]])
+    plain, fit = (reference.logistic_regression(data, y) for data in (X, repeated))
+    # Both gradients are down to rounding, and the problem in X is well conditioned.
+    assert np.allclose(fit.probabilities(repeated), plain.probabilities(X), 0, 1e-12)
+    assert abs(fit.weights).max() < 10 * abs(plain.weights).max()
+
+
+def test_a_weight_far_below_the_intercept_is_kept():
+    model = reference.linear_regression([[0], [0], [1], [1]], [1, 1, 2.0**-100, 2], 0)
+    assert (model.weights.tolist(), model.intercept) == ([2.0**-101], 1)

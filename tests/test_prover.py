@@ -235,3 +235,14 @@ def test_any_sample_point_can_refute():
     # At the first point, evaluation cannot tell this from zero.
     hidden_zero = 10**60 * (sp.sin(r) ** 2 + sp.cos(first) ** 2 - 1)
     assert decide(Equal("", hidden_zero, 0)) is False
+
+
+def test_what_is_not_mathematics_is_refused():
+    with pytest.raises(sp.SympifyError):
+        decide(AtMost("", "1", 2))
+
+
+def test_an_identity_must_hold_at_all_sizes_and_not_at_one_instance():
+    """The instance has n = 2, where the Cayley-Hamilton theorem makes these equal."""
+    square = sp.Trace(A) * A - sp.Determinant(A) * sp.Identity(n)
+    assert decide(Equal("", A * A, square)) is None

@@ -206,3 +206,16 @@ def test_arguments_are_only_read():
 def test_bad_input(X, y, penalty, message):
     with pytest.raises(ValueError, match=message):
         ridge(X, y, penalty) if penalty else least_squares(X, y)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "result"),
+    [
+        ("float16", "float32", "float32"),
+        ("float32", "float64", "float64"),
+        ("float16", "int64", "float16"),
+    ],
+)
+def test_mixed_dtypes_give_the_wider(first, second, result):
+    for a, b in ((first, second), (second, first)):
+        assert least_squares(np.ones((1, 1), a), np.ones(1, b)).dtype == result

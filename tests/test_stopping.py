@@ -61,6 +61,7 @@ GROWING = [*range(2, 13)]
         ([99, *GROWING[:-1], 11], GROWING, False),
         ([99, *GROWING], [3, *GROWING[1:]], False),
         ([99, *GROWING], GROWING[::-1], False),
+        ([0] * 12, [*(n / 2**20 for n in GROWING[:-1]), 2], True),
         ([0] * 12, [*GROWING[:-1], 2e6], False),
         ([0] * 12, [*GROWING[:-1], 2e6 + 1], True),
         ([0] * 11, [*GROWING[:-2], 1e9], False),
@@ -141,3 +142,19 @@ def test_em_stops_at_the_first_gain_within_the_tolerance():
     assert (fit.converged, len(fit.log_likelihoods)) == (False, 3)
     fit = reference.gaussian_mixture_em(x, GaussianMixture([1], [0], [1]), tolerance=0)
     assert (fit.converged, len(fit.log_likelihoods)) == (True, 2)
+
+
+def test_mean_field_starts_from_uniform_marginals_and_rescales_given_ones():
+    model = reference.shared_cold()
+    even = dict.fromkeys(model.variables, (0.5, 0.5))
+    first = reference.mean_field(model, initial=even, max_iterations=1).lower_bound
+    assert reference.mean_field(model, max_iterations=1).lower_bound == first
+    heavy = dict.fromkeys(model.variables, (0.5 + 2**-22, 0.5 + 2**-22))
+    assert reference.mean_field_bound(model, heavy) == reference.mean_field_bound(model, even)
+
+
+def test_training_keeps_one_iterate():
+    run = reference.mlp_train(
+        [Layer([[1]], [0])], [[1]], [[0]], "mean_squared_error", step_size=0.01, epochs=3
+    ).run
+    assert (run.steps, len(run.path)) == (3, 1)

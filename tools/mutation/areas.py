@@ -1,0 +1,66 @@
+"""What is mutated, and which tests may notice."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKS = "tools/mutation/as_tests/checks.py"
+"""Outside any package, so that pytest takes it from the copy and not from this running tool."""
+_DOCUMENTED_DEFAULTS = "tests/test_manual.py::test_generated_parts_are_current[api.md]"
+
+_JUDGING = (
+    "spec/prover.py",
+    "verify/case.py",
+    "verify/dtypes.py",
+    "verify/judging/conclusion.py",
+    "verify/judging/extent.py",
+    "verify/judging/grading.py",
+    "verify/judging/judge.py",
+    "verify/judging/ledger.py",
+    "verify/judging/truth.py",
+    "verify/oracle/arb.py",
+    "verify/suite/check.py",
+    "verify/suite/expect.py",
+    "verify/suite/runner.py",
+)
+_JUDGING_TESTS = (
+    "tests/test_arb.py",
+    "tests/test_audit_interface.py",
+    "tests/test_case.py",
+    "tests/test_extent.py",
+    "tests/test_judge.py",
+    "tests/test_ledger.py",
+    "tests/test_prover.py",
+    "tests/test_runner.py",
+    "tests/test_verdict_rule.py",
+)
+_WHOLE_PRODUCT = re.compile(
+    r"subprocess|CliRunner|verify\.(audit|assert_conforms|cli|surveying)|catalog\.checks|\btools\."
+)
+"""Marks the slow tests that use the references only on the way to something else."""
+
+
+@dataclass(frozen=True)
+class Area:
+    """The paths are relative to the root of the project."""
+
+    sources: tuple[str, ...]
+    tests: tuple[str, ...]
+
+
+def areas(root: Path) -> dict[str, Area]:
+    def matching(pattern: str) -> list[str]:
+        return sorted(path.relative_to(root).as_posix() for path in root.glob(pattern))
+
+    def tests_references(path: str) -> bool:
+        text = (root / path).read_text(encoding="utf-8")
+        imports = re.search(r"^(import|from) reference\b", text, re.MULTILINE)
+        return bool(imports) and path not in _JUDGING_TESTS and not _WHOLE_PRODUCT.search(text)
+
+    library_tests = filter(tests_references, matching("tests/test_*.py"))
+    return {
+        "reference": Area(
+            (*matching("reference/*.py"),), (CHECKS, _DOCUMENTED_DEFAULTS, *library_tests)
+        ),
+        "judging": Area(_JUDGING, _JUDGING_TESTS),
+    }
