@@ -146,7 +146,8 @@ def _sensitivities(case: Case) -> Iterator[tuple[Floats, Floats, Floats]]:
     """For each result: its size, the stated first-order sensitivity, and the derived one."""
     operation, (upstream, args) = case.operation, case.operands(FLOATS)
     results = operation.results(FLOATS, upstream, args)
-    stated = operation.bounds(FLOATS, 0, results, upstream, args)
+    slack = 1e-100  # removes second-order terms; a natural scale may divide by it
+    stated = operation.bounds(FLOATS, slack, results, upstream, args)
     if operation.problems:
         derived = _differenced_sensitivities(case)
     else:
@@ -155,7 +156,7 @@ def _sensitivities(case: Case) -> Iterator[tuple[Floats, Floats, Floats]]:
             if np.allclose(operation.results(FLOATS, upstream, shifted), results):
                 args = shifted
         plain = replace(operation, bound=None, gradient_bound=None)
-        derived = [b.sensitivity for b in plain.bounds(FLOATS, 0, results, upstream, args)]
+        derived = [b.sensitivity for b in plain.bounds(FLOATS, slack, results, upstream, args)]
     for result, bound, true in zip(results, stated, derived, strict=True):
         yield abs(result), np.broadcast_to(bound.sensitivity, result.shape), true
 
