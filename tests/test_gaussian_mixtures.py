@@ -107,3 +107,9 @@ def test_a_bad_mixture_is_named(x, change, message):
 def test_bad_data_is_named(rows, components, message):
     with pytest.raises(ValueError, match=message):
         fitted(rows, components)
+
+
+@pytest.mark.parametrize("offset", [2.0**52, -(2.0**52)])
+def test_the_variance_is_about_the_mean_before_it_is_rounded(offset):
+    fit = reference.gaussian_mixture_em([offset, offset + 7], ([1], [offset], [9]))
+    assert fit.mixture.covariances.item() == pytest.approx(12.25, 1e-15, 0)

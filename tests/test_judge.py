@@ -245,3 +245,25 @@ def test_judgements_are_changed_only_in_copies():
     for mended in (wrong.updated([1], right), excused(wrong, [1])):
         assert (mended.symptom.tolist(), mended.excess[1]) == ([Symptom.INACCURATE, 0], 0)
     assert (wrong.symptom == Symptom.INACCURATE).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "upstream", "true", "forgiven"),
+    [
+        ("tanh", 0.25, 16400, True),
+        ("tanh", -0.25, 16400, True),
+        ("tanh", 0.25, 16300, False),
+        ("tanh", 4, 65503.5, True),
+        ("tanh", 4, 65503, False),
+        ("tanh", None, 65503, False),
+        ("layer_norm", 0.25, 16400, False),
+    ],
+)
+def test_an_elementwise_slope_may_overflow_before_the_upstream_scales_it(
+    name, upstream, true, forgiven
+):
+    held = case(name, [1], dtype="float16", upstream=upstream and [upstream])
+    one = np.ones((1, 1))
+    allowance = Allowance(one, one, np.array([True]))
+    judged = grade(Rule(held, 4), INF * one, Truth(true * one), allowance, 1)
+    assert (judged.error.item() == 0) == forgiven

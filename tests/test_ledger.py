@@ -289,3 +289,10 @@ def test_samples_do_not_grow_without_limit():
     wrong = relu(x, 9 + 90 * (x == 1))
     assert len(recorded(*[wrong] * 8).samples.x) == 16_000
     assert recorded(*[wrong] * 9).samples.x.tolist() == [*x[::4]] * 9
+
+
+@pytest.mark.parametrize(("failures", "kept"), [(400, 400), (401, 201)])
+def test_a_rare_verdict_is_not_thinned(failures, kept):
+    x = np.arange(1.0, 4001)
+    calls = relu(x[:400], 9), *[relu(x[:1], 9)] * (failures - 400), *[relu(x, 0)] * 8
+    assert np.bincount(recorded(*calls).samples.verdict).tolist() == [8000, 0, kept]

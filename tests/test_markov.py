@@ -252,3 +252,9 @@ RNG = np.random.default_rng(0)
 def test_bad_input(name, args, message):
     with pytest.raises(ValueError, match=message):
         getattr(reference, name)(*args)
+
+
+def test_a_subnormal_path_into_a_sticky_state():
+    """The way from state 1 through 0 to 2 has chance 1e-320, which float64 holds to 3 digits."""
+    T = np.array([[0, 1e-170, 0, 0], [1, 0.5, 1e-300, 0.5], [1e-150, 0, 1, 0], [0, 0.5, 0, 0.5]])
+    assert reference.stationary_distribution(T)[2] == pytest.approx(0.5e-20, 1e-14, 0)

@@ -31,7 +31,8 @@ def fates_of(
 ) -> list[Fate]:
     listed = scoring.equivalents(scoring.EQUIVALENTS.read_text(encoding="utf-8"))
     tests = {mutant: trials.relevant(mutant, baselines, budget) for mutant in mutants}
-    fates, witnesses = [], {}
+    fates = []
+    witnesses: dict[str, trials.Test] = {}
     for mutant, failed in sandbox.each(lambda m: trials.first_failure(tests[m], m), mutants, trees):
         killer = "runaway" if failed is None else failed
         fates.append(Fate(mutant, killer, len(tests[mutant]), scoring.key(mutant) in listed))
@@ -69,9 +70,9 @@ def main(
         name: (area, [s for s in area.sources if name in paths or s.startswith(paths or "")])
         for name, area in areas(ROOT).items()
     }
-    known = [*chosen, *(source for area, _ in chosen.values() for source in area.sources)]
+    known = [source for area, _ in chosen.values() for source in area.sources]
     for path in paths:
-        if path not in chosen and not any(s.startswith(path) for s in known[len(chosen) :]):
+        if path not in chosen and not any(source.startswith(path) for source in known):
             raise click.BadParameter(f"{path} is in neither area.", param_hint="PATHS")
     rates = []
     with sandbox.copies(ROOT, jobs) as trees:

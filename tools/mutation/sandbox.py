@@ -86,7 +86,7 @@ def each(
                 process.start()
                 writer.close()
                 running[reader] = argument, tree, process
-            for ready in wait(running):
+            for ready in running.keys() & wait(running):
                 result = None
                 with contextlib.suppress(EOFError), ready:
                     result = ready.recv()

@@ -32,8 +32,8 @@ def equivalents(text: str) -> set[tuple[str, str, str]]:
 
 
 def key(mutant: Mutant) -> tuple[str, str, str]:
-    added = [line[2:] for line in mutant.diff if line[0] == "+"]
-    return mutant.path, mutant.scope, " ".join(added) or f"without {mutant.diff[0][2:]}"
+    removed, added = (" ".join(d[2:] for d in mutant.diff if d[0] == sign).strip() for sign in "-+")
+    return mutant.path, mutant.scope, added or f"without {removed}"
 
 
 def rate(fates: Sequence[Fate]) -> float:

@@ -18,6 +18,8 @@ from tools.mutation.mutants import Mutant
 from tools.mutation.sandbox import replace_file
 
 _IMPORT_SECONDS = 30
+_SPARE_SECONDS = 10
+"""Covers the imports and fixtures that another test paid for in the baseline."""
 _STARTUP_SECONDS = 0.3
 """About what it costs to collect one more file of tests."""
 
@@ -142,5 +144,4 @@ class _Selection:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self.current = nodeid
-        # The margin covers imports and fixtures that another test paid for in the baseline.
-        signal.setitimer(signal.ITIMER_PROF, 10 + 5 * self.seconds[nodeid])
+        signal.setitimer(signal.ITIMER_PROF, _SPARE_SECONDS + 5 * self.seconds[nodeid])
