@@ -113,9 +113,10 @@ def reconstruction_nll() -> Steps:
 @claim(
     "autoencoder.vae",
     "A variational auto-encoder maximizes E_Q log P(x | h) - KL(Q, prior). That is log P(x) less"
-    " the divergence of Q from the posterior, so it is log P(x) itself when Q is the posterior.",
+    " the divergence of Q from the posterior, so it is log P(x) itself when Q is the posterior."
+    " Shown for a code with 2, 3 or 4 values.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("The code has finitely many values, and every probability is positive.",),
+    hypotheses=("Every probability is positive.",),
 )
 def variational_bound() -> Steps:
     gaps, tight = [], []

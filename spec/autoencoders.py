@@ -7,6 +7,7 @@ import sympy as sp
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Claim, Status, Steps, claim
 from spec.steps import Derived, Every
+from spec.symbols import matrix
 
 
 def perceptron(m: Arithmetic, layers: Sequence[tuple[Array, Array]], X: Array) -> Array:
@@ -24,18 +25,15 @@ reconstruction = Claim(
 )
 
 
-def _matrix(name: str, rows: int, columns: int) -> sp.Matrix:
-    return sp.Matrix(rows, columns, sp.symbols(f"{name}:{rows}:{columns}", real=True))
-
-
-def _squares(matrix: sp.Matrix) -> sp.Expr:
-    return sum(entry**2 for entry in matrix)
+def _squares(A: sp.Matrix) -> sp.Expr:
+    return sum(entry**2 for entry in A)
 
 
 @claim(
     "autoencoder.bottleneck",
-    "A linear auto-encoder DE can be the identity exactly when its code is at least as large as its"
-    " input. With weight decay, no such identity is a minimum.",
+    "A linear auto-encoder DE can be the identity exactly when its code is at least as large as"
+    " its input. With weight decay, no such identity is a minimum. Each part is shown for three"
+    " pairs of sizes, with inputs of up to 3 entries and codes of up to 4.",
     Status.PROVED_AT_SIZE,
     hypotheses=("The cost is the mean of norm(DEx - x)², plus λ(norm(E)² + norm(D)²) for λ > 0.",),
 )
@@ -43,7 +41,7 @@ def bottleneck() -> Steps:
     yield Every(
         "For (input, code) sizes (2, 1), (3, 1) and (3, 2), det(DE) = 0 whatever D and E are.",
         (
-            Derived(f"{d}, {k}", "det", (_matrix("d", d, k) * _matrix("e", k, d)).det("laplace"), 0)
+            Derived(f"{d}, {k}", "det", (matrix("d", d, k) * matrix("e", k, d)).det("laplace"), 0)
             for d, k in ((2, 1), (3, 1), (3, 2))
         ),
     )
@@ -56,7 +54,7 @@ def bottleneck() -> Steps:
     )
     t, decay, slopes = sp.Symbol("t", real=True), sp.Symbol("lambda", positive=True), []
     for d, k in ((2, 3), (2, 2), (1, 1)):
-        D, E, x = _matrix("d", d, k), _matrix("e", k, d), _matrix("x", d, 1)
+        D, E, x = matrix("d", d, k), matrix("e", k, d), matrix("x", d, 1)
         shrunk, r = (1 - t) * D, D * E * x
         cost = _squares(shrunk * E * x - x) + decay * (_squares(E) + _squares(shrunk))
         slope = -2 * (r - x).dot(r) - 2 * decay * _squares(D)

@@ -22,12 +22,9 @@ def _quadratic(name: str, variables: Sequence[Any]) -> Any:
 
 @claim(
     "backprop.chain-rule",
-    "The derivative of C(g(θ)) is Σ_i (∂C/∂g_i)(dg_i/dθ), a single product when g is a scalar.",
+    "For all polynomials C and g of degree at most 2, where g has 1 to 3 components, the"
+    " derivative of C(g(θ)) is Σ_i (∂C/∂g_i)(dg_i/dθ), a single product when g is a scalar.",
     Status.PROVED_AT_SIZE,
-    hypotheses=(
-        "C and g are differentiable. The derivation takes the general polynomials of degree 2,"
-        " with θ measured from the point of interest, and g of 1 to 3 components.",
-    ),
     pitfalls=("P5",),
 )
 def chain_rule() -> Steps:
@@ -37,7 +34,8 @@ def chain_rule() -> Steps:
         cost = _quadratic("c", g)
         inner = {gi: _quadratic(name, [theta]) for gi, name in zip(g, "pqr", strict=False)}
         if size == 1:
-            yield Let("For a scalar g, take", "(C, g0)", (cost, inner[g[0]]))
+            reason = "Measure θ from the point of interest. For a scalar g, take"
+            yield Let(reason, "(C, g0)", (cost, inner[g[0]]))
         by_rule: Any = sum(cost.diff(gi).xreplace(inner) * inner[gi].diff(theta) for gi in g)
         yield Derived(
             f"With {size} component(s), multiply out C(g(θ)) and read off the coefficient of θ."
@@ -46,6 +44,14 @@ def chain_rule() -> Steps:
             sp.expand(cost.xreplace(inner)).coeff(theta, 1),
             by_rule.xreplace({theta: sp.S.Zero}),
         )
+
+
+chain_rule_smooth = Claim(
+    "backprop.chain-rule-smooth",
+    "The derivative of C(g(θ)) is Σ_i (∂C/∂g_i)(dg_i/dθ).",
+    ("C and g are differentiable.",),
+    ("P5",),
+)
 
 
 @pitfall(
@@ -60,8 +66,9 @@ def missing_index() -> Steps:
     derivative = cost.subs(inner).diff(theta).subs(theta, 1)
     yield Derived("Differentiate the composition.", "dC/dθ", derivative, 5)
     slopes = sum(value.diff(theta).subs(theta, 1) for value in inner.values())
-    tempting = [cost.diff(g) * slopes for g in inner]
-    yield Refute(Derived("The formula without the index agrees.", "dC/dθ", tempting, [derivative]))
+    for g in inner:
+        reason = f"The formula without the index agrees, if ∂C/∂g is read as ∂C/∂{g}."
+        yield Refute(Derived(reason, "dC/dθ", cost.diff(g) * slopes, derivative))
 
 
 flow_graph = Claim(
@@ -121,10 +128,11 @@ _ALL_GRAPHS = (
 
 @claim(
     "backprop.reverse-recursion",
-    "Start from ∂u_N/∂u_N = 1 and go through the nodes in reverse. Then ∂u_N/∂u_j is the sum, over"
-    " the children i of j, of ∂u_N/∂u_i times the local partial of u_i in u_j.",
+    "Start from ∂u_N/∂u_N = 1 and go through the nodes in reverse. Then ∂u_N/∂u_j is the sum,"
+    " over the children i of j, of ∂u_N/∂u_i times the local partial of u_i in u_j. Shown for up"
+    " to 5 nodes.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Each node is differentiable in its parents. Derived for up to 5 nodes.",),
+    hypotheses=("Each node is differentiable in its parents.",),
 )
 def reverse_recursion() -> Steps:
     yield Let(_ALL_GRAPHS, "parents", [list(inputs) for inputs in _complete(4)])
@@ -141,10 +149,10 @@ def reverse_recursion() -> Steps:
 
 @claim(
     "backprop.path-sum",
-    "∂u_N/∂u_i is a sum with one term for each directed path from i to N: the product of the local"
-    " partials along that path.",
+    "∂u_N/∂u_i is a sum with one term for each directed path from i to N: the product of the"
+    " local partials along that path. Shown for up to 5 nodes.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Each node is differentiable in its parents. Derived for up to 5 nodes.",),
+    hypotheses=("Each node is differentiable in its parents.",),
 )
 def path_sum() -> Steps:
     yield Let(_ALL_GRAPHS, "parents", [list(inputs) for inputs in _complete(4)])
@@ -176,9 +184,8 @@ def diamonds(depth: int) -> Parents:
 @claim(
     "backprop.cost",
     "A chain of k diamonds has 2^k paths, yet back-propagation sums them all in 4k steps, one for"
-    " each edge.",
+    " each edge. Paths are listed for k up to 10, and steps are counted for k up to 40.",
     Status.ENUMERATED,
-    hypotheses=("Paths are listed for k up to 10, and steps are counted for k up to 40.",),
 )
 def cost() -> Steps:
     yield Every(

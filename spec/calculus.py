@@ -10,8 +10,9 @@ import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim, pitfall
 from spec.lemmas import SPECTRAL, SQUARED_NORM
-from spec.quadratics import DIAGONALIZED, ORTHOGONAL, Lambda, Q, column, z
+from spec.quadratics import DIAGONALIZED, ORTHOGONAL, Lambda, Q, z
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import column
 
 a, t, x, y = sp.symbols("a t x y", real=True)
 

@@ -45,14 +45,21 @@ def kl_penalty() -> Steps:
     a, b, gap = sp.symbols("a b delta", positive=True)
     divergence = t * sp.log(t / h) + (1 - t) * sp.log((1 - t) / (1 - h))
     odds = {h: a / (1 + a), t: b / (1 + b)}
+    left_over = sp.log(1 + b) - b / (1 + b) * sp.log(b)
+
+    def in_odds(expression: sp.Expr) -> sp.Expr:
+        return expression.subs(odds).replace(sp.log, lambda x: sp.log(sp.factor(x)))
+
     yield Let("The divergence between the Bernoulli distributions.", "KL", divergence)
     yield Derived(
         "Subtract it from the penalty, with h = a/(1 + a) and t = b/(1 + b) for positive odds."
-        " What is left does not depend on h: it is the entropy of t.",
+        " What is left does not depend on h.",
         "penalty - KL",
-        (KL_PENALTY - divergence).subs(odds).replace(sp.log, lambda x: sp.log(sp.factor(x))),
-        sp.log(1 + b) - b / (1 + b) * sp.log(b),
+        in_odds(KL_PENALTY - divergence),
+        left_over,
     )
+    entropy = -t * sp.log(t) - (1 - t) * sp.log(1 - t)
+    yield Derived("It is the entropy of t.", "H(t)", in_odds(entropy), left_over)
     slope = (h - t) / (h * (1 - h))
     yield Equal("Differentiate.", sp.Derivative(KL_PENALTY, h), slope)
     above = sp.factor(slope.subs(odds).subs(a, b + gap))
@@ -123,7 +130,8 @@ def sign_of_the_prior() -> Steps:
 @claim(
     "autoencoder.contractive",
     "The squared Frobenius norm of ∂h/∂x is Σ_i norm(∇h_i)². A unit whose gradient is zero adds"
-    " nothing to it, and has zero derivative in every direction.",
+    " nothing to it, and has zero derivative in every direction. Shown for (inputs, units) = (2,"
+    " 1), (2, 3) and (3, 2).",
     Status.PROVED_AT_SIZE,
     hypotheses=("The encoder is differentiable at x.",),
 )

@@ -6,8 +6,9 @@ from itertools import accumulate, product
 import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim, pitfall
-from spec.quadratics import column, n, z
+from spec.quadratics import n, z
 from spec.steps import AtMost, Derived, Equal, Every, Let, Refute
+from spec.symbols import column
 
 underflow_overflow = Claim(
     "numerics.underflow-overflow",

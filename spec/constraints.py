@@ -51,13 +51,13 @@ def reparametrization() -> Steps:
 
 @claim(
     "optim.lagrange",
-    "At an optimum of f subject to c(x) = 0, f + λ'c is stationary for λ = -(JJ')^-1 J g, where J"
-    " is the Jacobian of c.",
+    "At an optimum of f subject to c(x) = 0, f + λ'c is stationary for λ = -(JJ')^-1 J g, where g"
+    " is the gradient of f and J is the Jacobian of c.",
     Status.PROVED,
     hypotheses=(
         "The constraints' gradients, the rows of J, are independent.",
-        "Each d with Jd = 0 is tangent to a feasible curve, so g'd = 0 at an optimum. For affine c"
-        " the curve is a line. For C¹ c this is the implicit function theorem, not proved here.",
+        "Each d with Jd = 0 is tangent to a feasible curve, so g'd = 0 at an optimum. For affine"
+        " c the curve is a line. For C¹ c this is the implicit function theorem, not proved here.",
     ),
 )
 def lagrange() -> Steps:

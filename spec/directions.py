@@ -3,7 +3,7 @@
 import sympy as sp
 
 from spec.claim import Status, Steps, claim, pitfall
-from spec.lemmas import SPECTRAL, SQUARED_NORM
+from spec.lemmas import CAUCHY_SCHWARZ, SPECTRAL, SQUARED_NORM
 from spec.quadratics import (
     DIAGONALIZED,
     ORTHOGONAL,
@@ -43,7 +43,14 @@ def steepest_direction() -> Steps:
     multiplier, angle = sp.symbols("λ θ", real=True)
     products = {g.T * g: r**2, u.T * u: sp.Integer(1), u.T * g: r * sp.cos(angle)}
     lagrangian = u.T * g + multiplier * (u.T * u - sp.Identity(1))
-    yield Let("Write r for norm(g), and define the angle θ by", "u'g", products[u.T * g])
+    yield Derived(
+        "Write r for norm(g). For a unit u, |u'g| is at most this, so u'g/r is a cosine.",
+        "norm(u) norm(g)",
+        sp.sqrt(in_scalars(u.T * u, products) * in_scalars(g.T * g, products)),
+        r,
+        lemma=CAUCHY_SCHWARZ,
+    )
+    yield Let("Define the angle θ by", "u'g", products[u.T * g])
     yield Let("Minimize u'g subject to u'u = 1, with a multiplier λ.", "L(u)", lagrangian)
     yield Equal("Differentiate.", sp.Derivative(lagrangian, u), g + 2 * multiplier * u)
     stationary = zero_of(lagrangian.diff(u), u)

@@ -58,9 +58,10 @@ posterior = Claim(
 
 @claim(
     "factor.ppca-vs-fa",
-    "Factor analysis has covariance WW' + Ψ for a diagonal Ψ, and probabilistic PCA is its case"
-    " Ψ = σ²I. That case has d - k equal eigenvalues, which factor analysis need not have."
-    " Rescaling the features keeps a model within factor analysis.",
+    "Factor analysis has covariance WW' + Ψ for a diagonal Ψ, and probabilistic PCA is its case Ψ"
+    " = σ²I. That case has d - k equal eigenvalues, which factor analysis need not have. Rescaling"
+    " the features keeps a model within factor analysis. Shown for (d, k) = (2, 1), (3, 1) and (3,"
+    " 2).",
     Status.PROVED_AT_SIZE,
     hypotheses=("Both have d features and k < d factors h ~ N(0, I).",),
 )

@@ -9,6 +9,7 @@ import sympy as sp
 from spec.claim import Status, Steps, claim
 from spec.sampling import Law, expected, iid, mean
 from spec.steps import Below, Derived, Every, Let
+from spec.symbols import matrix
 
 TARGETS: Law = {0: Fraction(1, 2), 1: Fraction(1, 4), 3: Fraction(1, 4)}
 """The targets that a constant θ is to predict, with loss (θ - y)²."""
@@ -128,7 +129,7 @@ def weak_supervision() -> Steps:
     corrections, reweightings = [], []
     for size in (3, 2):
         losses = sp.symbols(f"l1:{size + 1}")
-        T = sp.Matrix(size, size, sp.symbols(f"T1:{size + 1}(1:{size + 1})"))
+        T = matrix("T", size, size)
         corrected = sp.Matrix([losses]) * T.adjugate("laplace") / T.det("laplace")
         averages = [sum(T[j, c] * corrected[j] for j in range(size)) for c in range(size)]
         corrections.append(Derived("", "E[corrected loss | c]", averages, list(losses)))

@@ -6,6 +6,7 @@ import sympy as sp
 
 from spec.claim import Status, Steps, claim, pitfall
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import matrix
 
 s, t = sp.symbols("s t", real=True)
 
@@ -53,9 +54,9 @@ def _convex(features: Any) -> Every:
 @claim(
     "network.convex-shallow",
     "A sum of losses that are convex in an affine score x'w + b, plus a convex regularizer, is"
-    " convex in (w, b), so a local minimum is global. Squared, logistic and hinge losses qualify.",
+    " convex in (w, b), so a local minimum is global. Squared, logistic and hinge losses qualify."
+    " A minimum need not exist. Shown for up to 3 features.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Derived for up to 3 features. A minimum need not exist.",),
     pitfalls=("P32",),
 )
 def convex_shallow() -> Steps:
@@ -72,7 +73,7 @@ def convex_shallow() -> Steps:
         cases,
     )
     for rows, columns in (1, 1), (2, 2):
-        yield _convex(sp.Matrix(rows, columns, sp.symbols(f"x:{rows}:{columns}", real=True)))
+        yield _convex(matrix("x", rows, columns))
     yield Below("The squared error is convex in the score.", 0, sp.Derivative((s - t) ** 2, s, 2))
     yield Below("So is the logistic loss.", 0, sp.Derivative(sp.log(1 + sp.exp(-s)), s, 2))
     gap = sp.Symbol("g", positive=True)
@@ -107,10 +108,11 @@ def optimum_guaranteed() -> Steps:
 
 @claim(
     "network.fixed-features",
-    "With fixed features φ, the model b + w'φ(x) can be nonlinear in x, but it is linear in (w, b),"
-    " so a loss that is convex in its output is convex in its parameters.",
+    "With fixed features φ, the model b + w'φ(x) can be nonlinear in x, but it is linear in (w,"
+    " b), so a loss that is convex in its output is convex in its parameters. Shown for (examples,"
+    " features) = (1, 3), (2, 1) and (2, 2).",
     Status.PROVED_AT_SIZE,
-    hypotheses=("The losses are twice differentiable. Derived for the sizes in the steps.",),
+    hypotheses=("The losses are twice differentiable.",),
 )
 def fixed_features() -> Steps:
     x, b, w0, w1 = sp.symbols("x b w0 w1", real=True)
@@ -157,7 +159,7 @@ def kernel_trick() -> Steps:
 
 @claim(
     "network.kernel-trick-features",
-    "The kernel (uv + 1)² comes from three features of a scalar, and the Gaussian kernel"
+    "For scalars u and v, the kernel (uv + 1)² comes from three features, and the Gaussian kernel"
     " exp(-(u - v)²/2) from infinitely many, exp(-u²/2) u^k/√k!.",
     Status.PROVED,
 )

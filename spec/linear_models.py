@@ -11,6 +11,7 @@ from spec.claim import Status, Steps, claim, pitfall
 from spec.lemmas import SQUARED_NORM
 from spec.regression import X, n, squared_error, w, y
 from spec.steps import Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import column, matrix
 
 penalty, l1, l2 = sp.symbols("λ λ1 λ2", positive=True)
 noise, prior_scale = sp.symbols("σ τ", positive=True)
@@ -80,10 +81,8 @@ def weight_decay() -> Steps:
 )
 def prior() -> Steps:
     def case(rows: int, columns: int, density: Any, cost: Callable[[Any], Any]) -> Derived:
-        weights = sp.symbols(f"w1:{columns + 1}", real=True)
-        design = sp.Matrix(rows, columns, sp.symbols(f"x1:{rows + 1}(1:{columns + 1})", real=True))
-        targets = sp.Matrix(sp.symbols(f"y1:{rows + 1}", real=True))
-        residuals = design * sp.Matrix(weights) - targets
+        weights = column("w", columns)
+        residuals = matrix("x", rows, columns) * weights - column("y", rows)
         factors = [*map(NormalDistribution(0, noise).pdf, residuals), *map(density, weights)]
         peak = NormalDistribution(0, noise).pdf(0) ** rows * density(0) ** columns
         found = -2 * noise**2 * sp.expand_log(sp.log(sp.Mul(*factors) / peak))

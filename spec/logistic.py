@@ -7,10 +7,8 @@ import sympy as sp
 from spec.claim import Status, Steps, claim
 from spec.lemmas import MEAN_VALUE
 from spec.steps import Below, Derived, Equal, Every, Let
-
-
-def sigmoid(score: Any) -> Any:
-    return 1 / (1 + sp.exp(-score))
+from spec.symbols import column, matrix
+from spec.units import sigmoid
 
 
 def bernoulli_loss(score: Any, label: Any) -> Any:
@@ -36,8 +34,7 @@ def logistic_regression() -> Steps:
     yield Equal("Differentiate: the slope is p - y.", sp.Derivative(loss, s), sigmoid(s) - label)
     slope, cases = sigmoid(s) - label, []
     for rows, columns in ((3, 2), (2, 3), (1, 1)):
-        X = sp.Matrix(rows, columns, sp.symbols(f"x1:{rows + 1}(1:{columns + 1})"))
-        y, w = sp.Matrix(sp.symbols(f"y1:{rows + 1}")), sp.Matrix(sp.symbols(f"w1:{columns + 1}"))
+        X, y, w = matrix("x", rows, columns), column("y", rows), column("w", columns)
         scores = X * w
         slopes = sp.Matrix([slope.xreplace({s: scores[i], label: y[i]}) for i in range(rows)])
         cases.append(Derived("", "∇L", scores.jacobian(w).T * slopes, gradient(X, y, w)))

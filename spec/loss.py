@@ -30,12 +30,9 @@ BERNOULLI_NLL = -y * sp.log(sigmoid(z)) - (1 - y) * sp.log(sigmoid(-z))
 @claim(
     "loss.cross-entropy",
     "The negative log-likelihood per example equals the cross-entropy from the data's empirical"
-    " distribution to the model, -Σ_(x,y) p_data(x, y) log p_model(y | x).",
+    " distribution to the model, -Σ_(x,y) p_data(x, y) log p_model(y | x). Enumerated for every"
+    " data set of up to 4 examples over 2 inputs and 3 classes, with symbolic model probabilities.",
     Status.ENUMERATED,
-    hypotheses=(
-        "Enumerated for every data set of up to 4 examples over 2 inputs and 3 classes, with"
-        " symbolic model probabilities.",
-    ),
 )
 def likelihood_is_cross_entropy() -> Steps:
     pairs = list(product(range(2), range(3)))
@@ -129,9 +126,9 @@ def softmax_nll_gradient(a: Any, label: int) -> Any:
 @claim(
     "loss.softmax-nll",
     "For p = softmax(a) and L = -log p_y, the gradient of L in the scores is p - onehot(y). The"
-    " other classes together have probability 1 - e^-L, which falls whenever L does.",
+    " other classes together have probability 1 - e^-L, which falls whenever L does. Shown for 2,"
+    " 3 and 4 classes, and each label.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Proved for 2, 3 and 4 classes, and each label.",),
     pitfalls=("P31",),
 )
 def softmax_likelihood() -> Steps:
@@ -173,12 +170,9 @@ def a_wrong_class_gains() -> Steps:
     "loss.factorized-outputs",
     "If the outputs are independent given x, their joint probability is the product of their"
     " marginals, and the joint negative log-likelihood is the sum of theirs. This holds however"
-    " the marginals depend on x, so they may share hidden layers.",
+    " the marginals depend on x, so they may share hidden layers. Enumerated for all 12 outcomes"
+    " of outputs with 2, 3 and 2 classes, at 3 inputs, through one shared hidden unit.",
     Status.ENUMERATED,
-    hypotheses=(
-        "Enumerated for all 12 outcomes of outputs with 2, 3 and 2 classes, at 3 inputs, through"
-        " one shared hidden unit.",
-    ),
 )
 def factorized_outputs() -> Steps:
     marginal_cases, sum_cases = [], []

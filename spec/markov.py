@@ -11,6 +11,7 @@ from sympy.polys.matrices import DomainMatrix
 from spec.claim import Status, Steps, claim, pitfall
 from spec.lemmas import TRIANGLE
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import column, matrix
 
 SIZES = (4, 3, 2)  # a step shows its last case, and the smallest reads best
 STOCHASTIC = "T[new, old] is the probability of a move: no entry is negative, and columns sum to 1."
@@ -24,12 +25,9 @@ def chain(n: int, *, positive: bool = False) -> sp.ImmutableMatrix:
     return sp.ImmutableMatrix(moves + sp.diag(*(1 - sum(moves[:, j]) for j in range(n))))
 
 
-def column(name: str, n: int, **assumptions: bool) -> sp.ImmutableMatrix:
-    return sp.ImmutableMatrix(sp.symbols(f"{name}1:{n + 1}", **assumptions))
-
-
-def nonnegative_matrix(name: str, n: int) -> sp.ImmutableMatrix:
-    return sp.ImmutableMatrix(n, n, sp.symbols(f"{name}1:{n + 1}(1:{n + 1})", nonnegative=True))
+def _complex_column(name: str, n: int) -> sp.ImmutableMatrix:
+    """An eigenvector of a stochastic matrix need not be real."""
+    return sp.ImmutableMatrix(sp.symbols(f"{name}1:{n + 1}"))
 
 
 def determinant(A: sp.MatrixBase) -> sp.Expr:
@@ -79,7 +77,7 @@ def evolution() -> Steps:
         (
             AtMost("", 0, entry)
             for n in SIZES
-            for entry in nonnegative_matrix("t", n) * column("p", n, nonnegative=True)
+            for entry in matrix("t", n, n, nonnegative=True) * column("p", n, nonnegative=True)
         ),
     )
 
@@ -180,7 +178,7 @@ def perron_frobenius() -> Steps:
         "Solving Tπ = π gives weights equal to the minors.",
         (Derived("", "π ∝", solved(n)[0], principal_minors(n)) for n in SIZES),
     )
-    v = {n: column("v", n) for n in SIZES}
+    v = {n: _complex_column("v", n) for n in SIZES}
     yield Every(
         "Σ(λv - Tv) = (λ - 1) Σv, so an eigenvector of any other eigenvalue sums to 0.",
         (Equal("", sum(lam * v[n] - chain(n) * v[n]), (lam - 1) * sum(v[n])) for n in SIZES),
@@ -195,7 +193,7 @@ def perron_frobenius() -> Steps:
 def contraction(n: int, delta: sp.Symbol) -> list[Equal]:
     """R = T - δ acts as T does on vectors that sum to 0, and its columns sum to 1 - nδ."""
     R = chain(n) - delta * sp.ones(n)
-    free, a = column("v", n - 1), column("a", n, nonnegative=True)
+    free, a = _complex_column("v", n - 1), column("a", n, nonnegative=True)
     v = free.col_join(sp.Matrix([-sum(free)]))
     return [
         Equal("", R * v, chain(n) * v),

@@ -4,8 +4,9 @@ import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim
 from spec.lemmas import SPECTRAL
-from spec.markov import SIZES, STOCHASTIC, column
+from spec.markov import SIZES, STOCHASTIC
 from spec.steps import AtMost, Derived, Equal, Every, Let
+from spec.symbols import column
 
 a, b = sp.symbols("a b", positive=True)
 k = sp.Symbol("k", integer=True, positive=True)
@@ -109,7 +110,7 @@ def mixing() -> Steps:
         (sp.eye(2) - TWO_MODES[:2, :2].T).solve(sp.ones(2, 1)),
         sp.ones(2, 1) / eps,
     )
-    free = column("p", 3, real=True)
+    free = column("p", 3)
     start, pi = free.col_join(sp.Matrix([1 - sum(free)])), sp.ones(4, 1) / 4
     after = TWO_MODES * start - pi
     excess = (1 - 2 * eps) * (2 * (free[0] + free[1]) - 1) * sp.Matrix([1, 1, -1, -1]) / 4

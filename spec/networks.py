@@ -40,9 +40,9 @@ def longest_path(widths: Sequence[int]) -> int:
 @claim(
     "network.layers-depth",
     "In a composition of layers h = g(W'x + c), the longest path from an input to an output has"
-    " one edge for each layer: 1 without a hidden layer, 2 with one, and so on.",
+    " one edge for each layer: 1 without a hidden layer, 2 with one, and so on. Enumerated for up"
+    " to 3 hidden layers and widths up to 3.",
     Status.ENUMERATED,
-    hypotheses=("The enumeration covers up to 3 hidden layers and widths up to 3.",),
 )
 def layers_depth() -> Steps:
     for hidden in range(4):
@@ -116,10 +116,10 @@ def tent_corners(depth: int) -> list[tuple[Fraction, Fraction]]:
 
 @claim(
     "network.depth-efficiency",
-    "k layers of two rectifiers compute k composed tent maps, which have 2^k linear pieces on"
-    " [0, 1]. One hidden layer of rectifiers needs at least 2^k - 1 units for the same function.",
+    "k layers of two rectifiers compute k composed tent maps, which have 2^k linear pieces on [0,"
+    " 1]. One hidden layer of rectifiers needs at least 2^k - 1 units for the same function. The"
+    " pieces are counted for k from 1 to 8.",
     Status.ENUMERATED,
-    hypotheses=("The pieces are counted for k from 1 to 8.",),
     pitfalls=("P10",),
 )
 def depth_efficiency() -> Steps:
@@ -180,9 +180,9 @@ PRODUCT_LOSS = (_w1 * _w2 - 1) ** 2
 @claim(
     "network.nonconvex",
     "Once features are learned, y = φ(x; θ)'w, the squared error need not be convex in the"
-    " parameters, and where descent ends depends on where it starts.",
+    " parameters, and where descent ends depends on where it starts. Shown for one example, x = y"
+    " = 1, and 1 to 3 hidden units, linear or tanh.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Shown for one example, x = y = 1, and 1 to 3 hidden units, linear or tanh.",),
     pitfalls=("P21", "P41"),
 )
 def nonconvex() -> Steps:

@@ -15,8 +15,10 @@ import sympy as sp
 from spec.claim import Claim, Status, Steps
 from spec.formulas import activations, matrices, norms, probabilities, transformer
 from spec.lemmas import SQUARED_NORM
+from spec.sampling import mean
 from spec.steps import Derived, Every, Let
-from spec.symbolic_arithmetic import SYMBOLS, Grid
+from spec.symbolic_arithmetic import Grid, Symbols
+from spec.units import sigmoid, softmax
 
 Region = Mapping[Any, Any]
 
@@ -73,9 +75,13 @@ class Definition:
         total = sp.Add(*self.upstream.multiply_elementwise(self.value))
         return [_matrix(argument).applyfunc(total.diff) for argument in self.arguments]
 
+    @cached_property
+    def arithmetic(self) -> Symbols:
+        return Symbols()
+
     def run(self, formula: Callable[..., Any], region: Region, *upstream: Any) -> list[Any]:
         grids = [Grid(_matrix(a).xreplace(region).tolist()) for a in (*upstream, *self.arguments)]
-        results = formula(SYMBOLS, *grids, **self.parameters)
+        results = formula(self.arithmetic, *grids, **self.parameters)
         return [grid.matrix for grid in (results if isinstance(results, tuple) else (results,))]
 
     def steps(self) -> Steps:
@@ -85,9 +91,13 @@ class Definition:
         yield Let("The definition.", self._call({}), _plain(self.value))
         if any(sp.Tuple(*region.values()).has(r) for region in self.regions):
             yield Let("The branches are reached by writing arguments with a free size.", "r", _ANY)
-        yield _cases([self._value_step(region) for region in (*self.regions, *self.corners)])
+        steps = [_cases([self._value_step(region) for region in (*self.regions, *self.corners)])]
         if self.gradient:
-            yield _cases([self._gradient_step(self.gradient, region) for region in self.regions])
+            steps.append(_cases([self._gradient_step(self.gradient, at) for at in self.regions]))
+        for entries, unknown in self.arithmetic.maxima.items():
+            reason = "This is left as an unknown: what holds for any number holds for it."
+            yield Let(reason, unknown.name, sp.Max(*entries, evaluate=False))
+        yield from steps
 
     def _call(self, region: Region) -> str:
         shown = (_matrix(argument).xreplace(region).tolist() for argument in self.arguments)
@@ -141,20 +151,12 @@ def _elementwise(formula: Callable[..., Any], textbook: Callable[[Any], Any]) ->
     return Definition(formula, (x,), textbook, regions=_BY_SIGN)
 
 
-def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + sp.exp(-x))
-
-
 def _gelu_tanh(x: Any) -> Any:
     return x * (1 + sp.tanh(sp.sqrt(2 / sp.pi) * (x + sp.Rational("0.044715") * x**3))) / 2
 
 
-def _mean(values: Any) -> Any:
-    return sp.Add(*values) / len(values)
-
-
 def _variance(x: Any) -> Any:
-    return _mean([(entry - _mean(x)) ** 2 for entry in x])
+    return mean([(entry - mean(x)) ** 2 for entry in x])
 
 
 def _norm(x: Any) -> Any:
@@ -165,13 +167,9 @@ def _logsumexp(x: Any) -> Any:
     return sp.log(sum(map(sp.exp, x)))
 
 
-def _softmax(x: Any) -> Any:
-    return x.applyfunc(sp.exp) / sum(map(sp.exp, x))
-
-
 def _attention(q: Any, k: Any, v: Any) -> Any:
     scores = q * k.T / sp.sqrt(q.cols)
-    return sp.Matrix.vstack(*(_softmax(scores[i, :]) for i in range(q.rows))) * v
+    return sp.Matrix.vstack(*(softmax(scores[i, :]) for i in range(q.rows))) * v
 
 
 def _minimizes(penalty: Any) -> Callable[[Any], Steps]:
@@ -198,7 +196,7 @@ def _solves_newton(step: Any) -> Steps:
 
 
 def _is_spectrum(variances: Any) -> Steps:
-    C = sp.Matrix(2, 2, lambda i, j: (X[:, i].dot(X[:, j]) - sum(X[:, i]) * _mean(X[:, j])) / 2)
+    C = sp.Matrix(2, 2, lambda i, j: (X[:, i].dot(X[:, j]) - sum(X[:, i]) * mean(X[:, j])) / 2)
     first, second = variances
     yield Let("The covariance.", "C", C)
     yield Derived("The formula's two values add up to its trace.", "sum", first + second, C.trace())
@@ -233,7 +231,7 @@ _ANY = sp.Symbol("any positive number")
 _FINITE = ("No logit is masked.",)
 
 _DEFINITIONS = (
-    _elementwise(activations.sigmoid, _sigmoid),
+    _elementwise(activations.sigmoid, sigmoid),
     _elementwise(activations.log_sigmoid, lambda x: -sp.log(1 + sp.exp(-x))),
     _elementwise(activations.softplus, lambda x: sp.log(1 + sp.exp(x))),
     _elementwise(activations.tanh, lambda x: (sp.exp(x) - sp.exp(-x)) / (sp.exp(x) + sp.exp(-x))),
@@ -245,7 +243,7 @@ _DEFINITIONS = (
         regions=[{x: sp.S.Zero}, *_AROUND_ONE],
     ),
     _elementwise(activations.absolute, lambda x: sp.Max(x, -x)),
-    _elementwise(activations.silu, lambda x: x * _sigmoid(x)),
+    _elementwise(activations.silu, lambda x: x * sigmoid(x)),
     _elementwise(activations.gelu, lambda x: x * (1 + sp.erf(x / sp.sqrt(2))) / 2),
     _elementwise(activations.gelu_tanh, _gelu_tanh),
     Definition(
@@ -257,7 +255,7 @@ _DEFINITIONS = (
         hypotheses=("One entry is larger than the others.",),
     ),
     Definition(
-        probabilities.softmax, (row,), _softmax, probabilities.softmax_gradient, hypotheses=_FINITE
+        probabilities.softmax, (row,), softmax, probabilities.softmax_gradient, hypotheses=_FINITE
     ),
     Definition(
         probabilities.log_softmax,
@@ -276,7 +274,7 @@ _DEFINITIONS = (
     Definition(
         probabilities.cross_entropy,
         (row, labels),
-        lambda x, labels: -sp.log(_softmax(x).dot(labels)),
+        lambda x, labels: -sp.log(softmax(x).dot(labels)),
         probabilities.cross_entropy_gradient,
         regions=[dict(zip(labels, sp.eye(3)[i, :], strict=True)) for i in range(3)],
         hypotheses=(*_FINITE, "The label is given as a one-hot row."),
@@ -284,7 +282,7 @@ _DEFINITIONS = (
     Definition(
         probabilities.binary_cross_entropy,
         (x, t),
-        lambda x, t: -t * sp.log(_sigmoid(x)) - (1 - t) * sp.log(_sigmoid(-x)),
+        lambda x, t: -t * sp.log(sigmoid(x)) - (1 - t) * sp.log(sigmoid(-x)),
         regions=_BY_SIGN,
     ),
     Definition(
@@ -314,7 +312,7 @@ _DEFINITIONS = (
     Definition(
         norms.layer_norm,
         (row,),
-        lambda x: x.applyfunc(lambda entry: entry - _mean(x)) / sp.sqrt(_variance(x) + eps),
+        lambda x: x.applyfunc(lambda entry: entry - mean(x)) / sp.sqrt(_variance(x) + eps),
         norms.layer_norm_gradient,
         parameters={"eps": eps},
         hypotheses=("eps is positive.",),
@@ -322,7 +320,7 @@ _DEFINITIONS = (
     Definition(
         norms.rms_norm,
         (row,),
-        lambda x: x / sp.sqrt(_mean([entry**2 for entry in x]) + eps),
+        lambda x: x / sp.sqrt(mean([entry**2 for entry in x]) + eps),
         norms.rms_norm_gradient,
         parameters={"eps": eps},
         hypotheses=("eps is positive.",),
@@ -339,7 +337,7 @@ _DEFINITIONS = (
     Definition(
         norms.mean_squared_error,
         (row, other),
-        lambda a, b: _mean([difference**2 for difference in a - b]),
+        lambda a, b: mean([difference**2 for difference in a - b]),
         norms.mean_squared_error_gradient,
     ),
     Definition(
@@ -354,7 +352,12 @@ _DEFINITIONS = (
         conditions=_minimizes(penalty),
         hypotheses=("The penalty is positive.",),
     ),
-    Definition(matrices.newton_step, (H, g), conditions=_solves_newton),
+    Definition(
+        matrices.newton_step,
+        (H, g),
+        conditions=_solves_newton,
+        hypotheses=("H is symmetric and invertible.",),
+    ),
     Definition(matrices.pca_variances, (X,), conditions=_is_spectrum),
     Definition(
         matrices.stationary_distribution,

@@ -43,8 +43,3 @@ def zero_of(affine: sp.MatrixExpr, unknown: sp.MatrixSymbol) -> sp.MatrixExpr:
     linear = (expanded - constant).doit().expand().doit()
     slope = linear.args[:-1]
     return (-sp.MatMul(*slope, sp.Identity(unknown.rows)).doit().I * constant).doit().expand()
-
-
-def column(name: str, size: int) -> sp.Matrix:
-    """A vector of real symbols, for derivations at a fixed size."""
-    return sp.Matrix(sp.symbols(f"{name}1:{size + 1}", real=True))

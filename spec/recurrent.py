@@ -7,7 +7,9 @@ import sympy as sp
 
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Claim, Status, Steps, claim, pitfall
+from spec.sampling import expected_polynomial
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import column, matrix
 
 
 def states(
@@ -56,11 +58,10 @@ def _agree(reason: str, name: str, found: Any, stated: Any) -> Derived:
 @claim(
     "recurrent.jacobian-product",
     "The Jacobian of f_T∘...∘f_1 is J_T...J_1, where J_t is the Jacobian of f_t at the output of"
-    " the maps before it.",
+    " the maps before it. Shown for maps through the dimensions (1, 1, 1, 1), (2, 3, 1) and (2, 2,"
+    " 2, 2).",
     Status.PROVED_AT_SIZE,
-    hypotheses=(
-        "The maps are differentiable. Derived for the three chains of sizes in the steps.",
-    ),
+    hypotheses=("The maps are differentiable.",),
     pitfalls=("P11",),
 )
 def jacobian_product() -> Steps:
@@ -130,12 +131,10 @@ def log_product_moments(steps: int) -> tuple[Any, Any]:
     factors, logs = sp.symbols(f"a:{steps}", positive=True), sp.symbols(f"l:{steps}")
     total = sp.expand_log(sp.log(sp.prod(factors)))
     total = total.xreplace(dict(zip(map(sp.log, factors), logs, strict=True)))
-    moments = [1, mu, mu**2 + sigma**2]
+    sample, moments = [(log,) for log in logs], {(1,): mu, (2,): mu**2 + sigma**2}
 
     def expectation(polynomial: Any) -> Any:
-        """By independence, the mean of a monomial is the product of its factors' moments."""
-        terms = sp.Poly(polynomial, *logs).terms()
-        return sp.expand(sum(c * sp.prod(moments[p] for p in powers) for powers, c in terms))
+        return sp.expand(expected_polynomial(polynomial, sample, moments))
 
     mean = expectation(total)
     return mean, sp.sqrt(expectation((total - mean) ** 2))
@@ -144,9 +143,9 @@ def log_product_moments(steps: int) -> tuple[Any, Any]:
 @claim(
     "recurrent.random-product",
     "If T factors have log-magnitudes with mean μ and variance σ², the log-magnitude of their"
-    " product has mean Tμ and standard deviation σ√T.",
+    " product has mean Tμ and standard deviation σ√T. Shown for T up to 6.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("The factors are independent. Derived for T up to 6.",),
+    hypotheses=("The factors are independent.",),
     pitfalls=("P12",),
 )
 def random_product() -> Steps:
@@ -200,19 +199,16 @@ def eigenvalues_bound_products() -> Steps:
 
 @claim(
     "recurrent.step-jacobian",
-    "The step s_t = act(W s_(t-1) + v) has the Jacobian diag(act'(W s_(t-1) + v)) W.",
+    "The step s_t = act(W s_(t-1) + v) has the Jacobian diag(act'(W s_(t-1) + v)) W. Shown for up"
+    " to 3 units.",
     Status.PROVED_AT_SIZE,
-    hypotheses=(
-        "act is differentiable and elementwise, and v does not depend on the state. Derived for up"
-        " to 3 units.",
-    ),
+    hypotheses=("act is differentiable and elementwise, and v does not depend on the state.",),
 )
 def step_jacobian() -> Steps:
     slope = sp.Function("act'")
     act = type("act", (sp.Function,), {"fdiff": lambda self, _: slope(*self.args)})
     for n in 1, 2, 3:
-        W = sp.Matrix(n, n, sp.symbols(f"W:{n}:{n}"))
-        s, v = sp.Matrix(sp.symbols(f"s:{n}")), sp.Matrix(sp.symbols(f"v:{n}"))
+        W, s, v = matrix("W", n, n), column("s", n), column("v", n)
         a = W * s + v
         yield Derived(
             f"Differentiate each entry, for {n} unit(s).",
@@ -243,9 +239,10 @@ def _latest_first(jacobians: Sequence[Any], size: int) -> Any:
 
 @claim(
     "recurrent.state-jacobian",
-    "∂s_T/∂s_t is the product of the T - t step Jacobians in between, with the latest on the left.",
+    "∂s_T/∂s_t is the product of the T - t step Jacobians in between, with the latest on the"
+    " left. Shown for 2 units and T - t up to 3.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("The step is differentiable. Derived for 2 units and T - t up to 3.",),
+    hypotheses=("The step is differentiable.",),
 )
 def state_jacobian() -> Steps:
     path, jacobians, _ = _unrolled(2, 3)
@@ -271,12 +268,10 @@ def state_jacobian() -> Steps:
 @claim(
     "recurrent.bptt",
     "For states s_t = F(s_(t-1), x_t; θ) and a loss L of the last output g(s_T), dL/dθ is the sum"
-    " over t ≤ T of (∂L/∂s_T)(∂s_T/∂s_t) times the direct partial of F in θ at step t.",
+    " over t ≤ T of (∂L/∂s_T)(∂s_T/∂s_t) times the direct partial of F in θ at step t. Shown for"
+    " one component of θ, with 1 unit over 4 steps and 2 units over 1 and 2 steps.",
     Status.PROVED_AT_SIZE,
-    hypotheses=(
-        "F, g and L are differentiable, and θ enters only through F. Derived for one component of"
-        " θ, with 1 unit over 4 steps and 2 units over 1 and 2 steps.",
-    ),
+    hypotheses=("F, g and L are differentiable, and θ enters only through F.",),
 )
 def bptt() -> Steps:
     loss = _unknown_map("L", 1)

@@ -4,8 +4,9 @@ import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim, pitfall
 from spec.directions import NEWTON_STEP
-from spec.quadratics import SYMMETRIC, H, column, g, n, rise, x, zero_of
+from spec.quadratics import SYMMETRIC, H, g, n, rise, x, zero_of
 from spec.steps import AtMost, Derived, Equal, Every, Let, Refute
+from spec.symbols import column
 
 F = sp.MatrixSymbol("F", n, n)
 NATURAL_STEP = -F.I * g

@@ -86,14 +86,6 @@ def _below(a: Any, b: Any) -> Any:
     raise ValueError(f"the assumptions do not decide whether {a} < {b}")
 
 
-def _largest(row: list[Any]) -> Any:
-    """An undecided maximum is left as an unknown: what holds for any number holds for that one."""
-    for entry in row:
-        if all((entry - other).is_extended_nonnegative for other in row):
-            return entry
-    return sp.Symbol(f"max({', '.join(map(str, row))})", real=True)
-
-
 def _entrywise(function: Callable[[Any], Any]) -> Callable[[Any, Any], Grid]:
     return lambda _, x: _each(function, x)
 
@@ -105,6 +97,10 @@ class Symbols:
     expm1, log1p = _entrywise(lambda x: sp.exp(x) - 1), _entrywise(lambda x: sp.log(1 + x))
     sin, cos, tanh = _entrywise(sp.sin), _entrywise(sp.cos), _entrywise(sp.tanh)
     erfc, abs = _entrywise(lambda x: 1 - sp.erf(x)), _entrywise(sp.Abs)
+
+    def __init__(self) -> None:
+        self.maxima: dict[tuple[Any, ...], Any] = {}
+        """The unknown that stands for the maximum of each row whose order was undecided."""
 
     def number(self, value: float) -> Grid:
         return Grid([[sp.Rational(value)]])
@@ -119,7 +115,13 @@ class Symbols:
         return self.sum(x) / x.shape[1]
 
     def max(self, x: Grid) -> Grid:
-        return Grid([_largest(row)] for row in x.rows)
+        return Grid([self._largest(tuple(row))] for row in x.rows)
+
+    def _largest(self, row: tuple[Any, ...]) -> Any:
+        for entry in row:
+            if all((entry - other).is_extended_nonnegative for other in row):
+                return entry
+        return self.maxima.setdefault(row, sp.Symbol(f"m{len(self.maxima) + 1}", real=True))
 
     def solve(self, A: Grid, b: Grid) -> Grid:
         """By Cramer's rule, which divides by nothing but the determinant."""
@@ -134,6 +136,3 @@ class Symbols:
 
     def identity(self, size: int) -> Grid:
         return Grid(sp.eye(size).tolist())
-
-
-SYMBOLS = Symbols()

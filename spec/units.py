@@ -7,6 +7,7 @@ import sympy as sp
 from spec.claim import Claim, Pitfall, Status, Steps, claim, pitfall
 from spec.lemmas import MEAN_VALUE, SQUARED_NORM
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import column
 
 z, c = sp.symbols("z c", real=True)
 t = sp.Symbol("t", nonnegative=True)
@@ -38,7 +39,7 @@ def rbf(squared_distance: Any) -> Any:
 
 
 def scores(n: int) -> Any:
-    return sp.ImmutableMatrix(sp.symbols(f"a1:{n + 1}", real=True))
+    return column("a", n)
 
 
 def softmax(a: Any) -> Any:
@@ -69,10 +70,9 @@ def sigmoid_tanh() -> Steps:
 
 @claim(
     "units.softmax",
-    "Softmax turns N real scores a, such as b + Wh, into N positive numbers"
-    " p_i = exp(a_i)/Σ_j exp(a_j) with sum 1, of which N - 1 can be chosen freely.",
+    "Softmax turns N real scores a, such as b + Wh, into N positive numbers p_i = exp(a_i)/Σ_j"
+    " exp(a_j) with sum 1, of which N - 1 can be chosen freely. Shown for N = 2, 3 and 4.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Proved for N = 2, 3 and 4.",),
     pitfalls=("P9",),
 )
 def softmax_is_a_distribution() -> Steps:
@@ -85,7 +85,7 @@ def softmax_is_a_distribution() -> Steps:
         "The numerators add up to the denominator, so the last output is fixed by the others.",
         (Equal("", sum(p), 1) for p in outputs),
     )
-    weights = [sp.ImmutableMatrix(sp.symbols(f"r1:{n + 1}", positive=True)) for n in SIZES]
+    weights = [column("r", n, positive=True) for n in SIZES]
     yield Every(
         "There is no other constraint: the scores log r give any positive distribution r/Σ r.",
         (Derived("", "p", softmax(r.applyfunc(sp.log)), r / sum(r)) for r in weights),
@@ -168,11 +168,17 @@ def smooth_rectifier() -> Steps:
     Status.PROVED,
 )
 def hard_tanh_is_bounded() -> Steps:
-    inside = 2 / (1 + t) - 1
     yield Derived("At z = 1 + t, for t ≥ 0, it is cut off.", "h", hard_tanh(1 + t), 1)
     yield Derived("Likewise at z = -1 - t.", "h", hard_tanh(-1 - t), -1)
-    yield AtMost("Any other z is 2/(1 + t) - 1, which is not cut off above,", inside, 1)
-    yield Below("nor below, so it is returned as it is.", -1, inside)
+    size = 1 / (1 + sp.Symbol("s", positive=True))
+    inside = [-size, sp.S.Zero, size]
+    yield Derived(
+        "Any other z is 0 or ±1/(1 + s) with s > 0, and is returned as it is.",
+        "h",
+        [hard_tanh(value) for value in inside],
+        inside,
+    )
+    yield Below("Its size is below 1.", size, 1)
     yield Equal("The rectifier passes every t ≥ 0.", sp.Limit(relu(t), t, sp.oo), sp.oo)
 
 
@@ -213,9 +219,9 @@ SHIFT_IS_NOT_ENOUGH = Pitfall(
 @claim(
     "numerics.softmax-shift",
     "Adding one number c to every score leaves softmax unchanged. After subtracting the largest"
-    " score, no exponent is positive and the denominator is between 1 and n.",
+    " score, no exponent is positive and the denominator is between 1 and n. Shown for n = 2, 3"
+    " and 4.",
     Status.PROVED_AT_SIZE,
-    hypotheses=("Proved for n = 2, 3 and 4.",),
 )
 def softmax_shift() -> Steps:
     yield Every(

@@ -8,7 +8,7 @@ import sympy as sp
 from spec.claim import Status
 from spec.formulas import activations
 from spec.operations import DEFINITIONS, SENSITIVITIES
-from spec.symbolic_arithmetic import SYMBOLS, Grid
+from spec.symbolic_arithmetic import Grid, Symbols
 from verify.operation import Bound
 from verify.operations import OPERATIONS
 from verify.suite import catalog, runner
@@ -68,7 +68,7 @@ def test_symbolic_arrays_refuse_shapes_and_conditions_that_numpy_would():
     with pytest.raises(ValueError, match="do not broadcast"):
         row + Grid([[1, 2]])
     with pytest.raises(KeyError):
-        SYMBOLS.where(row, 1, 0)
+        Symbols().where(row, 1, 0)
 
 
 @pytest.mark.parametrize("factor", [1 / 20, 40], ids=["tight", "loose"])

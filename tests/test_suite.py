@@ -63,6 +63,33 @@ def test_no_perturbed_step_is_proved(entry):
             assert decide(perturbed(step)) is not True, step
 
 
+def refuted(step):
+    if isinstance(step, Refute):
+        yield step.tempting
+    for case in getattr(step, "cases", ()):
+        yield from refuted(case)
+
+
+def form(value):
+    return len(value) if isinstance(value, list | tuple | dict) else getattr(value, "shape", None)
+
+
+def test_no_refutation_rests_on_sides_of_different_shape():
+    """Those would differ whatever their entries were."""
+    for entry in DERIVED:
+        for wrong in (wrong for step in entry.derivation() for wrong in refuted(step)):
+            derived = isinstance(wrong, Derived)
+            left, right = (wrong.found, wrong.stated) if derived else (wrong.left, wrong.right)
+            assert form(left) == form(right), entry.id
+
+
+def test_a_claim_proved_at_a_size_says_which():
+    for claim in catalog.claims():
+        if claim.status is Status.PROVED_AT_SIZE:
+            assert re.search(r"\b([1-9]|two|binary|circle)\b|\d×\d", claim.statement), claim.id
+        assert not re.search(r"(Derived|Proved|Shown|Enumerated) for", str(claim.hypotheses))
+
+
 def test_ids_are_unique_and_links_resolve():
     ids = Counter(entry.id for entry in (*catalog.claims(), *catalog.pitfalls()))
     assert max(ids.values()) == 1

@@ -54,7 +54,26 @@ def forward_pass_is_the_composition(plan: Plan, seed: int) -> None:
         expect_close(got[i], true, allowed, "mpmath")
 
 
-@check("backprop.chain-rule", plan=plans, seed=seeds, tries=8)
+@check("backprop.chain-rule", seed=seeds, size=st.integers(1, 3), tries=10)
+def polynomials_obey_the_rule(seed: int, size: int) -> None:
+    """`backpropagate` gives Σ_i (∂C/∂g_i)(dg_i/dθ) for quadratic C and g, exactly on integers."""
+    rng = np.random.default_rng(seed)
+    (a, b, c), theta = rng.integers(-9, 10, (3, size)), int(rng.integers(-9, 10))
+    node = reference.FlowNode
+    graph = {
+        "θ²": node("multiply", "θ", "θ"),
+        "aθ²": node("multiply", "a", "θ²"),
+        "g": node("add", "aθ²", "b"),
+        "cg": node("multiply", "c", "g"),
+        "cg²": node("multiply", "cg", "g"),
+        "C": node("sum", "cg²"),
+    }
+    found = reference.backpropagate(graph, {"θ": theta, "a": a, "b": b, "c": c}, "C")
+    by_rule = (2 * c * (a * theta**2 + b)) @ (2 * a * theta)
+    expect(found.gradients["θ"] == by_rule, "the sum that the rule gives", "rational")
+
+
+@check("backprop.chain-rule-smooth", plan=plans, seed=seeds, tries=8)
 def gradient_is_the_symbolic_derivative(plan: Plan, seed: int) -> None:
     """`backpropagate` gives SymPy's derivative of the graph, written as one expression."""
     graph = build(plan, _FEW_ENTRIES, seed)
