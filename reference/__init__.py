@@ -16,7 +16,7 @@ from reference.autoencoder_objectives import (
 )
 from reference.autoencoders import (
     Autoencoder, AutoencoderFit, AutoencoderLoss, autoencoder_flatten, autoencoder_init,
-    autoencoder_unflatten, linear_autoencoder, pretrain_stack, train_autoencoder,
+    autoencoder_train, autoencoder_unflatten, linear_autoencoder, pretrain_stack,
 )
 from reference.backprop import Backpropagation, FlowNode, backpropagate, flow_depth, flow_forward
 from reference.boltzmann import (
@@ -189,7 +189,7 @@ __all__ = [
     "FactorFit", "FactorModel", "FactorPosterior", "factor_analysis", "factor_covariance",
     "factor_log_likelihood", "factor_posterior", "factor_sample", "probabilistic_pca",
     "Autoencoder", "AutoencoderFit", "AutoencoderLoss", "autoencoder_flatten", "autoencoder_init",
-    "autoencoder_unflatten", "linear_autoencoder", "pretrain_stack", "train_autoencoder",
+    "autoencoder_train", "autoencoder_unflatten", "linear_autoencoder", "pretrain_stack",
     "autoencoder_objective", "corrupt_inputs", "psd_objective", "vae_objective",
     "contractive_penalty", "student_t_penalty", "student_t_penalty_vjp",
     "clip_atoms", "psd_codes", "sparse_codes",

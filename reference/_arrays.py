@@ -1,5 +1,6 @@
 """Argument handling that all references share."""
 
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,14 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 Array: TypeAlias = NDArray[Any]
 
 
+def any_array(value: ArrayLike, name: str) -> Array:
+    """`value` as an array of whatever it holds."""
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array") from error
+
+
 def real_array(
     value: ArrayLike, name: str, *, ndim: int | None = None, finite: bool = True
 ) -> Array:
     """`value` as a float64 array. It may be the caller's own, so never write to it."""
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array of numbers") from error
+    array = any_array(value, name)
     if array.dtype.kind == "O":  # Python integers beyond int64, or fractions
         try:
             array = np.asarray(np.frompyfunc(lambda x: float(x + 0), 1, 1)(array), np.float64)
@@ -44,6 +50,23 @@ def square_matrix(value: ArrayLike, name: str) -> Array:
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square, but has shape {matrix.shape}")
     return matrix
+
+
+def example_rows(value: ArrayLike, name: str, width: int) -> Array:
+    """A finite matrix with one example a row, of the width that a model expects."""
+    matrix = nonempty(value, name, ndim=2)
+    if matrix.shape[1] != width:
+        raise ValueError(f"{name} must have {width} columns, but has shape {matrix.shape}")
+    return matrix
+
+
+def with_shape(
+    value: ArrayLike, name: str, shape: tuple[int, ...], *, finite: bool = True
+) -> Array:
+    array = real_array(value, name, finite=finite)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, but has shape {array.shape}")
+    return array
 
 
 def design_and_targets(X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
@@ -82,12 +105,22 @@ def generator(rng: np.random.Generator) -> np.random.Generator:
     return rng
 
 
+def require_functions(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not callable(value):
+            raise ValueError(f"{name} must be a function, not {type(value).__name__}")
+
+
 def float_dtype(*values: ArrayLike) -> np.dtype[Any]:
     """The dtype of a result: the widest floating dtype among the values, or else float64.
 
     Python scalars do not count, as in NumPy. bfloat16 is known by name, to spare an import.
     """
-    dtypes = {np.asarray(v).dtype for v in values if type(v) not in (int, float)}
+    dtypes = set()
+    for value in values:
+        if type(value) not in (int, float):
+            with suppress(ValueError):  # a ragged list is for `real_array` to refuse, by name
+                dtypes.add(np.asarray(value).dtype)
     floating = {dtype for dtype in dtypes if dtype.kind == "f" or dtype.name == "bfloat16"}
     if len(floating) > 1:
         return np.dtype(np.float64 if max(d.itemsize for d in floating) > 4 else np.float32)

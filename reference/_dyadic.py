@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from reference._arrays import Array
+from reference._summation import column_exponents
 
 _bit_length = np.frompyfunc(int.bit_length, 1, 1)
 
@@ -76,11 +77,6 @@ def _quotient(numerator: int, denominator: int) -> float:
         return numerator / denominator
     except OverflowError:
         return np.inf if numerator > 0 else -np.inf
-
-
-def column_exponents(A: Array) -> Array:
-    """For each column the least e with all its entries below 2^e in size; 0 if they are zero."""
-    return np.asarray(np.frexp(np.maximum(A.max(axis=0), -A.min(axis=0)))[1])
 
 
 def inner_products(A: Array | Dyadic, B: Array | Dyadic) -> Dyadic:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, nonempty, real_array, rounded
+from reference._arrays import Array, float_dtype, nonempty, real_array, require_functions, rounded
 
 Objective: TypeAlias = Callable[[Array], ArrayLike]
 Projection: TypeAlias = Callable[[Array], ArrayLike]
@@ -15,12 +15,6 @@ Projection: TypeAlias = Callable[[Array], ArrayLike]
 
 class NonFiniteCurvatureError(ValueError):
     """A Hessian or Fisher matrix is not finite. In the middle of a run, that is divergence."""
-
-
-def require_functions(**arguments: object) -> None:
-    for name, value in arguments.items():
-        if not callable(value):
-            raise ValueError(f"{name} must be a function, not {type(value).__name__}")
 
 
 def shaped(value: ArrayLike, name: str, x: Array, *, finite: bool = True) -> Array:

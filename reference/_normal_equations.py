@@ -5,9 +5,10 @@ import warnings
 import numpy as np
 
 from reference._arrays import Array
-from reference._dyadic import Dyadic, column_exponents, inner_products
+from reference._dyadic import Dyadic, inner_products
 from reference._rank import Basis, basis_of
 from reference._refinement import AccuracyWarning, Estimate, PositiveSystem, converged, settled
+from reference._summation import column_exponents
 
 
 def minimizer(X: Array, y: Array, penalty: float) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reference import activations, norms, probabilities
+from reference import activations, norms, probabilities, units
 from reference._arrays import Array
 
 
@@ -35,6 +35,7 @@ SHAPE_KEEPING = {
     **named(norms, "layer_norm", "rms_norm"),
 }
 UNITS = SHAPE_KEEPING | named(activations, "maxout")
+LAYER_UNITS = UNITS | named(units, "rbf")
 
 
 def lookup(choice: str | Primitive, known: Mapping[str, Primitive], name: str) -> Primitive:

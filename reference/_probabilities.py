@@ -5,7 +5,10 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, epsilon, float_dtype, nonempty, real_array
+from reference._arrays import Array, any_array, epsilon, float_dtype, nonempty, real_array
+
+PRINTED = 1e-6
+"""How far a sum may be from 1 in any dtype, since published tables are printed to seven places."""
 
 
 def _refuse_negative(array: Array, name: str) -> None:
@@ -44,6 +47,26 @@ def distribution(
     return np.asarray(array / unit_totals(array, float_dtype(value), name, axis))
 
 
+def sum_rounding(terms: int, dtype: np.dtype[np.generic]) -> float:
+    """How far rounding can take a sum from 1: 2 eps for the entries and their divisor, and eps a
+    term for adding them up, in float32 at the least."""
+    eps = epsilon(dtype)
+    return 2 * eps + terms * min(eps, 2.0**-23)
+
+
+def state_distribution(p: ArrayLike, name: str, *, ndim: int | None = None) -> Array:
+    """p in float64, once it is seen to hold distributions on its last axis."""
+    array = nonempty(p, name, ndim=ndim)
+    if array.ndim == 0 or array.min() < 0:
+        raise ValueError(f"{name} must be an array of probabilities, none of them negative")
+    with np.errstate(over="ignore"):
+        sums = array.sum(axis=-1, keepdims=True)
+    wrong = sums[abs(sums - 1) > max(sum_rounding(array.shape[-1], float_dtype(p)), PRINTED)]
+    if wrong.size:
+        raise ValueError(f"{name} must sum to 1, but sums to {wrong[0]}")
+    return array
+
+
 def binary(value: ArrayLike, name: str) -> Array:
     array = real_array(value, name, ndim=1)
     if not np.isin(array, (0, 1)).all():
@@ -53,7 +76,7 @@ def binary(value: ArrayLike, name: str) -> Array:
 
 def class_labels(value: ArrayLike, name: str) -> Array:
     """A vector of numbers or strings."""
-    array = np.asarray(value)
+    array = any_array(value, name)
     if array.ndim != 1 or array.size == 0:
         raise ValueError(f"{name} must be a vector with entries, but has shape {array.shape}")
     if array.dtype == object and not any(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reference._arrays import Array
-from reference._dyadic import Dyadic, column_exponents
+from reference._dyadic import Dyadic
+from reference._summation import column_exponents
 
 # Singular values, relative to the largest, of a matrix whose columns have unit length:
 _CUTOFF = 2.0**-47  # below this they count as zero; 14 times below 1 / 1e13

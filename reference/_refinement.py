@@ -39,7 +39,7 @@ class PositiveSystem:
         self._eigenvalues, self._vectors = np.linalg.eigh(self._G.floats())
         self._floor = self._eigenvalues[-1] / _CONDITION_LIMIT
         self.well_conditioned = bool(self._eigenvalues[0] > self._floor)
-        # A turn gains over 32 bits. The limit is for a singular G, which would turn for ever.
+        # A turn gains over 32 bits. The limit is for a singular G, which would turn forever.
         self._turns = 6 - self._G.exponent // 32 if turns is None else turns
         self._log_size = np.log2(len(diagonal))
 

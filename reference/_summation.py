@@ -8,9 +8,9 @@ import numpy as np
 from reference._arrays import Array
 
 
-def exponents(x: Array) -> Array:
+def column_exponents(x: Array) -> Array:
     """For each column, the least k with every magnitude below 2^k; 0 for a column of zeros."""
-    return np.asarray(np.frexp(np.max(np.abs(x), axis=0))[1])
+    return np.asarray(np.frexp(np.maximum(x.max(axis=0), -x.min(axis=0)))[1])
 
 
 def times_power_of_two(x: Array | float, exponent: Array | int) -> Array:
@@ -21,7 +21,7 @@ def times_power_of_two(x: Array | float, exponent: Array | int) -> Array:
 
 def exact_mean(x: Array) -> float:
     """The mean of a vector, from its sum to 106 bits."""
-    headroom = max(0, int(exponents(x)) + len(x).bit_length() - 1022)
+    headroom = max(0, int(column_exponents(x)) + len(x).bit_length() - 1022)
     terms = times_power_of_two(x, -headroom).tolist()
     high = math.fsum(terms)
     low = math.fsum([*terms, -high])
@@ -45,7 +45,7 @@ def centered(x: Array, weights: Array | None = None) -> tuple[Array, Array, Arra
             return column_sums(values) / len(values)
         return column_sums((values.T * weights).T)
 
-    k = exponents(x)
+    k = column_exponents(x)
     scaled = times_power_of_two(x, -k)
     nearest = np.argmin(np.abs(scaled - average(scaled)), axis=0, keepdims=True)
     pivot = np.take_along_axis(scaled, nearest, axis=0)[0]

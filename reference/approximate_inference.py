@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, epsilon, float_dtype, nonnegative, real_array
+from reference._arrays import Array, count, nonnegative
 from reference._conditioning import Conditioned, conditioned, normalize
 from reference._graphs import known_keys, listed
-from reference.discrete_models import LARGEST_ENERGY, ROW_SUM_TOLERANCE, Assignment, DiscreteModel
+from reference._probabilities import state_distribution
+from reference.discrete_models import LARGEST_ENERGY, Assignment, DiscreteModel
 
 __all__ = [
     "LoopyBeliefs",
@@ -24,11 +25,11 @@ __all__ = [
 
 @dataclass(frozen=True)
 class LoopyBeliefs:
-    """`residual` is the change that the last iteration asked of the messages."""
+    """`residual` is the change that the last step asked of the messages."""
 
     marginals: dict[str, Array]
     converged: bool
-    iterations: int
+    steps: int
     residual: float
 
 
@@ -39,12 +40,12 @@ class MeanFieldFit:
     marginals: dict[str, Array]
     lower_bound: float
     converged: bool
-    iterations: int
+    steps: int
 
 
 class _Wiring:
     """Where each message lies in one flat array, with like factors and like variables stacked,
-    so that an iteration costs a few NumPy calls for each shape, not for each factor."""
+    so that a step costs a few NumPy calls for each shape, not for each factor."""
 
     def __init__(self, problem: Conditioned) -> None:
         self.size = 0
@@ -92,7 +93,7 @@ class _Wiring:
                 if np.isinf(peak).any():
                     raise problem.impossible()
                 messages[slots[i]] = message - peak
-        # Around a loop of hard constraints a message can double for ever. It must not reach
+        # Around a loop of hard constraints a message can double forever. It must not reach
         # -inf, which would count as proof that a state is impossible.
         return np.where(np.isinf(messages), messages, np.maximum(messages, -LARGEST_ENERGY))
 
@@ -103,7 +104,7 @@ def loopy_belief_propagation(
     *,
     damping: float = 0.0,
     tolerance: float = 1e-10,
-    max_iterations: int = 1000,
+    max_steps: int = 1000,
 ) -> LoopyBeliefs:
     """Approximate marginals from sum-product messages on the factor graph, all sent at once.
 
@@ -119,12 +120,12 @@ def loopy_belief_propagation(
     damping, tolerance = nonnegative(damping, "damping"), nonnegative(tolerance, "tolerance")
     if damping >= 1:
         raise ValueError(f"damping must be less than 1, but is {damping}")
-    count(max_iterations, "max_iterations")
+    count(max_steps, "max_steps")
     problem = conditioned(model, evidence)
     wiring = _Wiring(problem)
-    messages, residual, iterations = np.zeros(wiring.size), math.inf, 0
-    while residual > tolerance and iterations < max_iterations:
-        iterations += 1
+    messages, residual, steps = np.zeros(wiring.size), math.inf, 0
+    while residual > tolerance and steps < max_steps:
+        steps += 1
         sent = wiring.to_variables(wiring.to_factors(messages), problem)
         possible = np.isfinite(sent)  # a state once ruled out stays so
         new, old = sent[possible], messages[possible]
@@ -138,7 +139,7 @@ def loopy_belief_propagation(
         beliefs[name], log_total = normalize(messages[np.array(slots)].sum(axis=0))
         if log_total == -math.inf:
             raise problem.impossible()
-    return LoopyBeliefs(problem.marginals(beliefs), residual <= tolerance, iterations, residual)
+    return LoopyBeliefs(problem.marginals(beliefs), residual <= tolerance, steps, residual)
 
 
 def _distributions(
@@ -148,9 +149,8 @@ def _distributions(
     found = {}
     for name in known_keys(marginals, problem.model.sizes, argument):
         label, size = f"{argument}[{name!r}]", problem.model.sizes[name]
-        q = real_array(marginals[name], label, ndim=1)
-        slack = ROW_SUM_TOLERANCE + epsilon(float_dtype(marginals[name]))
-        if len(q) != size or (q < 0).any() or abs(q.sum() - 1) > slack:
+        q = state_distribution(marginals[name], label, ndim=1)
+        if len(q) != size:
             raise ValueError(f"{label} must be a distribution over {size} states")
         if name in problem.free:
             found[name] = q / q.sum()
@@ -216,11 +216,11 @@ def mean_field(
     *,
     initial: Mapping[str, ArrayLike] | None = None,
     tolerance: float = 1e-10,
-    max_iterations: int = 1000,
+    max_steps: int = 1000,
 ) -> MeanFieldFit:
     """The product distribution at which coordinate ascent on `mean_field_bound` comes to rest.
 
-    An iteration sets each q_i in turn proportional to exp E[log Π factors | x_i], which cannot
+    A step sets each q_i in turn proportional to exp E[log Π factors | x_i], which cannot
     lower the bound. It has converged once no probability moves by more than `tolerance`. The
     result is a stationary point, not always the best: it depends on `initial`, which is uniform
     for each variable left out. It is an error if the result gives mass to an impossible state.
@@ -230,7 +230,7 @@ def mean_field(
     (True, 4.8131, array([0.0174, 0.9826]))
     """
     tolerance = nonnegative(tolerance, "tolerance")
-    count(max_iterations, "max_iterations")
+    count(max_steps, "max_steps")
     problem = conditioned(model, evidence)
     q = {name: np.full(size, 1 / size) for name, size in problem.free.items()}
     q |= _distributions(problem, {} if initial is None else initial, "initial")
@@ -239,9 +239,9 @@ def mean_field(
         split = _split(table)
         for i, name in enumerate(scope):
             terms[name].append((np.moveaxis(split, i + 1, 1), scope[:i] + scope[i + 1 :]))
-    change, iterations = math.inf, 0
-    while change > tolerance and iterations < max_iterations:
-        change, iterations = 0.0, iterations + 1
+    change, steps = math.inf, 0
+    while change > tolerance and steps < max_steps:
+        change, steps = 0.0, steps + 1
         for name, old in q.items():
             q[name] = _best_response(*np.sum([_expected(*term, q) for term in terms[name]], axis=0))
             change = max(change, float(abs(q[name] - old).max()))
@@ -252,4 +252,4 @@ def mean_field(
             f" evidence ({listed(problem.evidence) or 'none'}) is impossible, or `initial` must"
             " start it at a possible state"
         )
-    return MeanFieldFit(problem.marginals(q), bound, change <= tolerance, iterations)
+    return MeanFieldFit(problem.marginals(q), bound, change <= tolerance, steps)

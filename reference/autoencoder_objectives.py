@@ -14,6 +14,7 @@ from reference._arrays import (
     nonnegative,
     positive,
     rounded,
+    with_shape,
 )
 from reference._primitives import UNITS, Primitive, finite, lookup
 from reference.autoencoders import Autoencoder, AutoencoderLoss, halves
@@ -75,7 +76,7 @@ def autoencoder_objective(
     alpha = positive(alpha, "alpha")
     if positive(kl_target, "kl_target") >= 1:
         raise ValueError(f"kl_target must be below 1, but is {kl_target}")
-    seen = X if corrupted is None else _shaped(corrupted, "corrupted", X.shape)
+    seen = X if corrupted is None else with_shape(corrupted, "corrupted", X.shape)
     forward = plain = mlp_forward(model.encoder, seen)
     h, logits = forward.output, forward.preactivations[-1]
     total, to_decoder, to_code = _reconstruct(model, h, X, loss)
@@ -123,7 +124,7 @@ def vae_objective(
     if forward.output.shape[1] % 2:
         raise ValueError("the encoder must output a mean and a log-variance for each code entry")
     mean, log_variance = np.hsplit(forward.output, 2)
-    offset = np.exp(log_variance / 2) * _shaped(noise, "noise", mean.shape)
+    offset = np.exp(log_variance / 2) * with_shape(noise, "noise", mean.shape)
     total, to_decoder, to_code = _reconstruct(model, finite(mean + offset, "the code"), X, loss)
     excess = np.expm1(log_variance)
     total += np.sum(mean**2 + (excess - log_variance)) / 2
@@ -148,7 +149,7 @@ def psd_objective(
     X, dtype = _data(model, X)
     l1, coupling = nonnegative(l1, "l1"), nonnegative(coupling, "coupling")
     forward = mlp_forward(model.encoder, X)
-    h = _shaped(codes, "codes", forward.output.shape)
+    h = with_shape(codes, "codes", forward.output.shape)
     total, to_decoder, _ = _reconstruct(model, h, X, "squared")
     miss = forward.output - h
     total += l1 * np.abs(h).sum() + coupling * np.sum(miss**2)
@@ -178,13 +179,6 @@ def _data(model: Autoencoder, X: ArrayLike) -> tuple[Array, np.dtype[Any]]:
     encoder, decoder = halves(model)
     weights = (layer.weights for layer in (*encoder, *decoder))
     return nonempty(X, "X", ndim=2), float_dtype(X, *weights)
-
-
-def _shaped(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Array:
-    array = nonempty(value, name)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, but has shape {array.shape}")
-    return array
 
 
 def _reconstruct(model: Autoencoder, h: Array, X: Array, loss: str) -> tuple[float, Array, Array]:

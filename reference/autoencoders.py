@@ -7,7 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, float_dtype, nonempty, rounded
+from reference._arrays import (
+    Array,
+    any_array,
+    count,
+    float_dtype,
+    nonempty,
+    require_functions,
+    rounded,
+)
+from reference._primitives import LAYER_UNITS, lookup
 from reference.minimization import Minimization, minimize
 from reference.networks import Layer, mlp_flatten, mlp_forward, mlp_init, mlp_unflatten
 from reference.optimizers import MomentumState, momentum_step
@@ -19,10 +28,10 @@ __all__ = [
     "AutoencoderLoss",
     "autoencoder_flatten",
     "autoencoder_init",
+    "autoencoder_train",
     "autoencoder_unflatten",
     "linear_autoencoder",
     "pretrain_stack",
-    "train_autoencoder",
 ]
 
 
@@ -66,10 +75,11 @@ def autoencoder_init(
     >>> [layer.weights.shape for layer in model.encoder + model.decoder]
     [(6, 4), (4, 2), (2, 4), (4, 6)]
     """
-    if np.ndim(sizes) != 1 or len(sizes) < 2:
+    if any_array(sizes, "sizes").ndim != 1 or len(sizes) < 2:
         raise ValueError(f"sizes must list the widths from input to code, but is {sizes!r}")
     if variational and code_unit != "identity":
         raise ValueError("code_unit must be 'identity' for a variational encoder")
+    lookup(code_unit, LAYER_UNITS, "code_unit")
     outputs = count(sizes[-1], "each of sizes") * (2 if variational else 1)
     encoder = mlp_init([*sizes[:-1], outputs], rng, unit=unit, output=code_unit)
     return Autoencoder(encoder, mlp_init(sizes[::-1], rng, unit=unit, output=output))
@@ -118,7 +128,7 @@ def pretrain_stack(X: ArrayLike, trainers: Iterable[Callable[[Array], Autoencode
     """Train auto-encoders greedily, each on the codes of the one before, and nest them.
 
     A trainer maps data to an auto-encoder of them. The decoder of each but the first must output
-    the reconstruction itself, not its logits. Fine-tune the result with `train_autoencoder`.
+    the reconstruction itself, not its logits. Fine-tune the result with `autoencoder_train`.
 
     >>> X = np.random.default_rng(0).standard_normal((9, 4))
     >>> stack = pretrain_stack(X, [lambda X, k=k: linear_autoencoder(X, k) for k in (3, 1)])
@@ -126,6 +136,8 @@ def pretrain_stack(X: ArrayLike, trainers: Iterable[Callable[[Array], Autoencode
     [(4, 3), (3, 1), (1, 3), (3, 4)]
     """
     stack, codes = Autoencoder((), ()), rounded(nonempty(X, "X", ndim=2), float_dtype(X))
+    if not isinstance(trainers, Iterable):
+        raise ValueError(f"trainers must list functions of the data, not be {trainers!r}")
     for train in trainers:
         if not callable(train):
             raise ValueError(f"trainers must hold functions of the data, not {train!r}")
@@ -137,7 +149,7 @@ def pretrain_stack(X: ArrayLike, trainers: Iterable[Callable[[Array], Autoencode
     return stack
 
 
-def train_autoencoder(
+def autoencoder_train(
     model: Autoencoder,
     objective: Callable[[Autoencoder], AutoencoderLoss],
     step_size: float,
@@ -154,12 +166,13 @@ def train_autoencoder(
 
     >>> X = [[1, 2], [2, 4], [-3, -6]]
     >>> start = autoencoder_init([2, 1], np.random.default_rng(0))
-    >>> fit = train_autoencoder(start, lambda model: autoencoder_objective(model, X), 0.005)
+    >>> fit = autoencoder_train(start, lambda model: autoencoder_objective(model, X), 0.005)
     >>> fit.run.converged, float(fit.run.values[-1].round(12))
     (True, 0.0)
     """
-    if not callable(objective):
-        raise ValueError("objective must be a function of the model")
+    require_functions(objective=objective)
+    if project is not None:
+        require_functions(project=project)
     latest: list[Array] = []
 
     def projection(parameters: Array) -> Array:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, float_dtype, generator, nonempty, rounded
-from reference._examples import rows
+from reference._arrays import Array, count, example_rows, float_dtype, generator, nonempty, rounded
 from reference.activations import sigmoid, softplus
 from reference.probabilities import logsumexp, softmax
 
@@ -147,14 +146,14 @@ def _unpack(rbm: RBM) -> RBM:
 
 
 def _units(values: ArrayLike, name: str, rbm: RBM) -> Array:
-    states = rows(values, name, len(rbm.weights))
+    states = example_rows(values, name, len(rbm.weights))
     if states.min() < 0 or states.max() > 1:
         raise ValueError(f"{name} must lie between 0 and 1")
     return states
 
 
 def _binary(visible: ArrayLike, rbm: RBM) -> Array:
-    states = rows(visible, "visible", len(rbm.weights))
+    states = example_rows(visible, "visible", len(rbm.weights))
     if not np.isin(states, (0, 1)).all():
         raise ValueError("visible must hold only 0 and 1 to have a likelihood")
     return states

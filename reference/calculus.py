@@ -14,10 +14,11 @@ from reference._arrays import (
     nonempty,
     nonnegative,
     real_array,
+    require_functions,
     rounded,
     square_matrix,
 )
-from reference._iterates import require_functions, shaped
+from reference._iterates import shaped
 from reference._symmetric import balanced, exponents, unit_scaled
 
 __all__ = [

@@ -7,8 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, float_dtype, nonempty, nonnegative, rounded
-from reference._examples import rows
+from reference._arrays import (
+    Array,
+    count,
+    example_rows,
+    float_dtype,
+    nonempty,
+    nonnegative,
+    rounded,
+)
 from reference._probabilities import class_labels
 from reference._summation import centered, column_sums, times_power_of_two
 from reference.probabilities import log_softmax, softmax
@@ -63,7 +70,9 @@ class CategoricalNaiveBayes(_NaiveBayes):
     """tables[i][c, v] is the probability that feature i has the value v in class c."""
 
     def _log_likelihoods(self, X: ArrayLike) -> Iterator[Array]:
-        codes = _codes(rows(X, "X", len(self.tables)), [table.shape[1] for table in self.tables])
+        codes = _codes(
+            example_rows(X, "X", len(self.tables)), [table.shape[1] for table in self.tables]
+        )
         return (np.log(table.T[code]) for table, code in zip(self.tables, codes.T, strict=True))
 
 
@@ -74,7 +83,7 @@ class GaussianNaiveBayes(_NaiveBayes):
     standard_deviations: Array
 
     def _log_likelihoods(self, X: ArrayLike) -> Iterator[Array]:
-        features = rows(X, "X", self.means.shape[1]).T
+        features = example_rows(X, "X", self.means.shape[1]).T
         for x, mean, spread in zip(features, self.means.T, self.standard_deviations.T, strict=True):
             yield -(((x[:, None] - mean) / spread) ** 2) / 2 - np.log(spread / spread.min())
 

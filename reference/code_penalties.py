@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, positive, real_array, rounded
 from reference._primitives import UNITS, finite
+from reference._rows import upstream_for
 from reference.activations import sigmoid_vjp, tanh_vjp
 from reference.networks import ForwardPass, Layer, mlp_forward
 from reference.norms import l2_norm
@@ -62,9 +63,7 @@ def student_t_penalty_vjp(upstream: ArrayLike, h: ArrayLike, alpha: float = 1.0)
     array([1.e+000, 2.e-200])
     """
     code, alpha = real_array(h, "h"), positive(alpha, "alpha")
-    w = real_array(upstream, "upstream")
-    if w.shape not in ((), code.shape):
-        raise ValueError(f"upstream has shape {w.shape}, but h has shape {code.shape}")
+    w = upstream_for(upstream, code.shape)
     with np.errstate(all="ignore"):
         z = alpha * code
         slope = np.where(np.abs(z) > 1, 2 / (1 + z**-2) / code, 2 * z / (1 + z**2) * alpha)

@@ -20,6 +20,8 @@ def condition_joint(joint: ArrayLike, observed: Mapping[int, int]) -> Array:
     array([0.25, 0.75])
     """
     table = distribution(joint, "joint", ndim=None)
+    if not isinstance(observed, Mapping):
+        raise ValueError(f"observed must map axes to values, not be {type(observed).__name__}")
     for axis, value in observed.items():
         if count(axis, "each key of observed", least=0) >= table.ndim:
             raise ValueError(f"observed names axis {axis}, but joint has shape {table.shape}")

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, epsilon, float_dtype, real_array, rounded
 from reference._graphs import Names, known_keys, listed, names, state_labels, topological_order
+from reference._probabilities import PRINTED
 
 __all__ = [
     "BayesianNetwork",
@@ -30,9 +31,6 @@ States: TypeAlias = Mapping[str, Iterable[Hashable]]
 
 LARGEST_ENERGY = 1e300
 """Leaves room to add up many energies without overflow."""
-
-ROW_SUM_TOLERANCE = 1e-6
-"""Published tables are printed to about seven digits."""
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -292,7 +290,7 @@ def _conditional(factor: Factor) -> Factor:
     with np.errstate(over="ignore"):
         sums = table.sum(axis=-1, keepdims=True)
     worst = sums.flat[np.argmax(abs(sums - 1))]
-    if abs(worst - 1) > ROW_SUM_TOLERANCE + epsilon(dtype):
+    if abs(worst - 1) > PRINTED + epsilon(dtype):
         raise ValueError(
             f"the table of {factor.variables[-1]!r} must sum to 1 along its last axis,"
             f" but a row sums to {worst:.9g}"
@@ -309,6 +307,8 @@ def joint_table_parameters(sizes: Iterable[int]) -> int:
     >>> joint_table_parameters([100, 100, 100])
     999999
     """
+    if not isinstance(sizes, Iterable):
+        raise ValueError(f"sizes must list a number of states for each variable, but is {sizes!r}")
     return math.prod(count(size, "each of sizes") for size in sizes) - 1
 
 

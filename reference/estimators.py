@@ -8,9 +8,18 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, float_dtype, generator, nonempty, real_array, rounded
+from reference._arrays import (
+    Array,
+    count,
+    float_dtype,
+    generator,
+    nonempty,
+    real_array,
+    require_functions,
+    rounded,
+)
 from reference._probabilities import distribution
-from reference._summation import centered, column_sums, exponents, times_power_of_two
+from reference._summation import centered, column_exponents, column_sums, times_power_of_two
 
 __all__ = ["BiasVariance", "bias_variance", "enumerated_bias_variance", "simulated_bias_variance"]
 
@@ -64,7 +73,7 @@ def bias_variance(
 
     deviations, _, spread = centered(values, p)
     variance = expectation(deviations**2)
-    size = exponents(np.concatenate([values, target[None]]))
+    size = column_exponents(np.concatenate([values, target[None]]))
     errors = times_power_of_two(values, -size) - times_power_of_two(target, -size)
     return BiasVariance(
         bias=rounded(times_power_of_two(expectation(errors), size), dtype),
@@ -92,6 +101,7 @@ def enumerated_bias_variance(
     >>> float(errors.bias)
     -0.125
     """
+    require_functions(estimator=estimator)
     real_array(truth, "truth")
     p, size = distribution(probabilities, "probabilities"), count(sample_size, "sample_size")
     if nonempty(outcomes, "outcomes").shape[:1] != p.shape:
@@ -127,6 +137,7 @@ def simulated_bias_variance(
     >>> round(float(errors.bias), 1)  # the largest of 4 uniform draws falls short by 1/5
     -0.2
     """
+    require_functions(estimator=estimator, draw=draw)
     real_array(truth, "truth")
     trials, rng = count(trials, "trials", least=2), generator(rng)
     # Copy each estimate, in case the estimator reuses one buffer.

@@ -9,13 +9,13 @@ from reference._arrays import (
     Array,
     count,
     epsilon,
+    example_rows,
     float_dtype,
     generator,
     nonempty,
     nonnegative,
     rounded,
 )
-from reference._examples import rows
 from reference._primitives import finite
 from reference.principal_components import center, pca
 
@@ -58,7 +58,7 @@ class FactorFit(NamedTuple):
     converged: bool
 
 
-def probabilistic_pca(X: ArrayLike, n_factors: int) -> FactorModel:
+def probabilistic_pca(X: ArrayLike, factors: int) -> FactorModel:
     """The factor model of greatest likelihood among those with noise σ²I.
 
     With λ the eigenvalues of the covariance (divisor n), σ² is the mean of the d - k smallest, and
@@ -71,7 +71,7 @@ def probabilistic_pca(X: ArrayLike, n_factors: int) -> FactorModel:
     (array([[8.], [0.]]), array([1., 1.]))
     """
     mean, centered, exponent = center(X)
-    k, dtype = _factor_count(n_factors, *centered.shape), float_dtype(X)
+    k, dtype = _factor_count(factors, *centered.shape), float_dtype(X)
     loadings, noise = _isotropic_fit(centered, k)
     if noise <= (4 * epsilon(np.dtype(np.float64))) ** 2 * np.sum(loadings**2):
         raise ValueError(f"centered X has rank at most {k}, so the likelihood has no maximum")
@@ -79,7 +79,7 @@ def probabilistic_pca(X: ArrayLike, n_factors: int) -> FactorModel:
 
 
 def factor_analysis(
-    X: ArrayLike, n_factors: int, *, tolerance: float = 1e-9, max_steps: int = 10_000
+    X: ArrayLike, factors: int, *, tolerance: float = 1e-9, max_steps: int = 10_000
 ) -> FactorFit:
     """Fit a factor model by EM, until a step gains at most `tolerance` nats per example.
 
@@ -96,7 +96,7 @@ def factor_analysis(
     """
     tolerance, max_steps = nonnegative(tolerance, "tolerance"), count(max_steps, "max_steps")
     dtype, X = float_dtype(X), nonempty(X, "X", ndim=2)
-    k = _factor_count(n_factors, *X.shape)
+    k = _factor_count(factors, *X.shape)
     mean, columns, exponents = (
         np.hstack(part) for part in zip(*map(center, np.hsplit(X, X.shape[1])), strict=True)
     )
@@ -146,7 +146,7 @@ def factor_log_likelihood(model: FactorModel, X: ArrayLike) -> Array:
     array([-1.2655, -2.2655])
     """
     loadings, mean, noise = _unpack(model)
-    _, _, distances, normalizer = _infer(loadings, noise, rows(X, "X", len(mean)) - mean)
+    _, _, distances, normalizer = _infer(loadings, noise, example_rows(X, "X", len(mean)) - mean)
     return rounded(-normalizer - distances / 2, float_dtype(X, *model))
 
 
@@ -161,20 +161,20 @@ def factor_posterior(model: FactorModel, X: ArrayLike) -> FactorPosterior:
     (array([[2.]]), array([[0.5]]))
     """
     loadings, mean, noise = _unpack(model)
-    means, root, _, _ = _infer(loadings, noise, rows(X, "X", len(mean)) - mean)
+    means, root, _, _ = _infer(loadings, noise, example_rows(X, "X", len(mean)) - mean)
     dtype = float_dtype(X, *model)
     return FactorPosterior(rounded(means, dtype), rounded(root @ root.T, dtype))
 
 
 @np.errstate(all="ignore")
-def factor_sample(model: FactorModel, n_samples: int, rng: np.random.Generator) -> Array:
+def factor_sample(model: FactorModel, draws: int, rng: np.random.Generator) -> Array:
     """Independent draws of x, one a row.
 
     >>> factor_sample(FactorModel([[1], [2]], [0, 0], [1, 3]), 5, np.random.default_rng(0)).shape
     (5, 2)
     """
     loadings, mean, noise = _unpack(model)
-    n, (d, k) = count(n_samples, "n_samples"), loadings.shape
+    n, (d, k) = count(draws, "draws"), loadings.shape
     factors, errors = generator(rng).standard_normal((n, k)), rng.standard_normal((n, d))
     samples = finite(factors @ loadings.T + errors * np.sqrt(noise) + mean, "a sample")
     return rounded(samples, float_dtype(*model))
@@ -195,13 +195,13 @@ def _unpack(model: FactorModel) -> FactorModel:
     return FactorModel(loadings, mean, noise)
 
 
-def _factor_count(n_factors: int, n: int, d: int) -> int:
-    if count(n_factors, "n_factors") >= min(d, n - 1):
+def _factor_count(factors: int, n: int, d: int) -> int:
+    if count(factors, "factors") >= min(d, n - 1):
         raise ValueError(
-            f"n_factors is {n_factors}, which needs X of at least {n_factors + 2} rows"
-            f" and {n_factors + 1} columns, but it has shape {(n, d)}"
+            f"factors is {factors}, which needs X of at least {factors + 2} rows"
+            f" and {factors + 1} columns, but it has shape {(n, d)}"
         )
-    return int(n_factors)
+    return int(factors)
 
 
 def _isotropic_fit(centered: Array, k: int) -> tuple[Array, float]:

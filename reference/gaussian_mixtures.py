@@ -18,7 +18,7 @@ from reference._arrays import (
     rounded,
 )
 from reference._conditioning import normalize
-from reference.discrete_models import ROW_SUM_TOLERANCE
+from reference._probabilities import state_distribution
 
 __all__ = [
     "GaussianMixture",
@@ -45,7 +45,7 @@ class GaussianMixture(NamedTuple):
 
 @dataclass(frozen=True)
 class GaussianMixtureFit:
-    """`log_likelihoods` has the mean log density of the data after each iteration.
+    """`log_likelihoods` has the mean log density of the data after each step.
 
     `degenerate` says that a component collapsed onto a point or a subspace. The likelihood has no
     maximum there, and the covariance was kept just wide enough for the dtype to resolve.
@@ -86,11 +86,9 @@ def _rows(x: ArrayLike) -> Array:
 def _components(mixture: GaussianMixture, features: int) -> list[_Component]:
     if not isinstance(mixture, tuple | list) or len(mixture) != 3:
         raise ValueError(f"the mixture must be a GaussianMixture, not {type(mixture)}")
-    slack = ROW_SUM_TOLERANCE + epsilon(float_dtype(mixture[0]))
     asymmetry = math.sqrt(epsilon(float_dtype(mixture[2])))
     weights, means, covariances = map(nonempty, mixture, GaussianMixture._fields)
-    if weights.ndim != 1 or (weights < 0).any() or abs(weights.sum() - 1) > slack:
-        raise ValueError("weights must be a vector of non-negative numbers that sum to 1")
+    state_distribution(mixture[0], "weights", ndim=1)
     if features == 1:
         means = means[:, None] if means.ndim == 1 else means
         covariances = covariances[:, None, None] if covariances.ndim == 1 else covariances
@@ -156,12 +154,12 @@ class _Fitter:
     """EM on data that are scaled by powers of two, and centered where that too is exact."""
 
     def __init__(
-        self, x: ArrayLike, added_variance: float, tolerance: float, max_iterations: int
+        self, x: ArrayLike, added_variance: float, tolerance: float, max_steps: int
     ) -> None:
         rows = _rows(x)
         self.dtype: np.dtype[Any] = float_dtype(x)
         self.tolerance = nonnegative(tolerance, "tolerance")
-        self.max_iterations = count(max_iterations, "max_iterations")
+        self.max_steps = count(max_steps, "max_steps")
         added_deviation = math.sqrt(nonnegative(added_variance, "added_variance"))
         largest = np.maximum(abs(rows).max(axis=0), added_deviation)
         self.unit = np.ldexp(0.5, np.frexp(largest)[1])
@@ -201,7 +199,7 @@ class _Fitter:
     def run(self, log_posterior: Array) -> GaussianMixtureFit:
         history: list[float] = []
         converged = False
-        while not converged and len(history) < self.max_iterations:
+        while not converged and len(history) < self.max_steps:
             components, degenerate = self.maximize(log_posterior)
             log_joints = _log_joints(components, self.x)
             log_density = _posterior(log_joints)[1]
@@ -237,11 +235,11 @@ def gaussian_mixture_em(
     *,
     added_variance: float = 0.0,
     tolerance: float = 1e-8,
-    max_iterations: int = 500,
+    max_steps: int = 500,
 ) -> GaussianMixtureFit:
     """Expectation maximization from the mixture `start`, for the rows of x.
 
-    An iteration weights each row by its posterior, and takes each component's weighted mean and
+    A step weights each row by its posterior, and takes each component's weighted mean and
     covariance, plus `added_variance` on the diagonal. With none added, that cannot lower the
     likelihood. It has converged when the mean log density changes by at most `tolerance`.
     Work is in float64 and the mean is subtracted before squaring, so an offset does no harm.
@@ -251,7 +249,7 @@ def gaussian_mixture_em(
     array([[ 1.],
            [22.]])
     """
-    fitter, rows = _Fitter(x, added_variance, tolerance, max_iterations), _rows(x)
+    fitter, rows = _Fitter(x, added_variance, tolerance, max_steps), _rows(x)
     log_joints = _log_joints(_components(start, rows.shape[1]), rows)
     if (unused := np.isinf(log_joints).all(axis=1)).any():
         raise ValueError(f"component {unused.argmax()} of start gives every row of x weight 0")
@@ -289,7 +287,7 @@ def fit_gaussian_mixture(
     restarts: int = 4,
     added_variance: float = 0.0,
     tolerance: float = 1e-8,
-    max_iterations: int = 500,
+    max_steps: int = 500,
 ) -> GaussianMixtureFit:
     """The best of several runs of `gaussian_mixture_em`, each started by k-means.
 
@@ -301,7 +299,7 @@ def fit_gaussian_mixture(
     array([[[4.6666665]]], dtype=float32)
     """
     components, rng = count(components, "components"), generator(rng)
-    fitter = _Fitter(x, added_variance, tolerance, max_iterations)
+    fitter = _Fitter(x, added_variance, tolerance, max_steps)
     spread = fitter.x.std(axis=0)
     standardized = fitter.x / np.where(spread > 0, spread, 1)
     fits = []

@@ -8,16 +8,18 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    any_array,
     count,
     float_dtype,
     generator,
     nonempty,
     number,
+    require_functions,
     rounded,
     square_matrix,
 )
 from reference._probabilities import distribution, nonnegative_array
-from reference._summation import exact_mean, exponents, times_power_of_two
+from reference._summation import column_exponents, exact_mean, times_power_of_two
 
 __all__ = [
     "CrossValidation",
@@ -66,7 +68,7 @@ def empirical_risk(
         weights = nonnegative_array(importance, "importance", ndim=1)
         if len(weights) != len(values):
             raise ValueError(f"importance has {len(weights)} entries, but losses has {len(values)}")
-        headroom = max(int(exponents(values) + exponents(weights)) - 1023, 0)
+        headroom = max(int(column_exponents(values) + column_exponents(weights)) - 1023, 0)
         values = values * times_power_of_two(weights, -headroom)
     mean = float(times_power_of_two(exact_mean(values), headroom))
     return rounded(mean + penalty, float_dtype(losses))
@@ -109,7 +111,8 @@ def cross_validate(
     >>> result.losses, float(result.risk)
     (array([4., 1., 4.]), 3.0)
     """
-    X, y = np.asarray(X), np.asarray(y)
+    require_functions(fit=fit, loss=loss)
+    X, y = any_array(X, "X"), any_array(y, "y")
     if X.ndim == 0 or X.shape[:1] != y.shape[:1]:
         raise ValueError(f"X and y must list the same examples, not shapes {X.shape} and {y.shape}")
     losses, fold_risks = np.empty(len(X)), []

@@ -9,13 +9,13 @@ from reference._active_set import ActiveSet
 from reference._arrays import (
     Array,
     design_and_targets,
+    example_rows,
     float_dtype,
     nonnegative,
     real_array,
     rounded,
 )
-from reference._examples import rows
-from reference._summation import centered, exponents, times_power_of_two
+from reference._summation import centered, column_exponents, times_power_of_two
 from reference._wide import narrowed, widened
 from reference.regression import ridge
 
@@ -35,7 +35,7 @@ class LinearModel:
 
     def predict(self, X: ArrayLike) -> Array:
         """X weights + intercept, for X with one example a row."""
-        examples = widened(rows(X, "X", len(self.weights)))
+        examples = widened(example_rows(X, "X", len(self.weights)))
         w, b = real_array(self.weights, "weights"), real_array(self.intercept, "intercept")
         predictions = examples @ widened(w[:, None]) + widened(b)
         return narrowed(predictions[:, 0], float_dtype(X, self.weights))
@@ -106,7 +106,7 @@ def elastic_net(
     if intercept:
         data, means, units = centered(data)
     else:
-        means, units = np.zeros(data.shape[1]), exponents(data)
+        means, units = np.zeros(data.shape[1]), column_exponents(data)
         data = times_power_of_two(data, -units)
     if len(data) > data.shape[1]:
         data = np.asarray(np.linalg.qr(data, mode="r"))  # the same inner products, fewer rows
@@ -125,14 +125,14 @@ def elastic_net(
 
 def _with_free_intercept(X: Array, y: Array, penalty: float) -> tuple[Array, Array]:
     """Append a constant column c so large that its weight, b/c, has no share in the norm."""
-    largest = int(exponents(np.append(X, np.sqrt(penalty))))
+    largest = int(column_exponents(np.append(X, np.sqrt(penalty))))
     size = min(max(largest, 0) + 100, 1023)
-    lift = max(size - int(exponents(y)) - 800, 0)  # keeps b/c from underflowing
+    lift = max(size - int(column_exponents(y)) - 800, 0)  # keeps b/c from underflowing
     design = np.column_stack([X, np.full(len(X), 2.0**size)])
     solution = ridge(design, times_power_of_two(y, lift), penalty)
     w, last = solution[:-1], solution[-1]
     if size >= largest + 100:
         # That share moves w by at most norm(mean of X) |b|/c². A weight so small stands for 0.
-        trace = times_power_of_two(abs(last), int(exponents(X.ravel())) + 1 - size)
+        trace = times_power_of_two(abs(last), int(column_exponents(X.ravel())) + 1 - size)
         w = np.where(abs(w) <= np.sqrt(len(w)) * trace, 0.0, w)
     return times_power_of_two(w, -lift), times_power_of_two(last, size - lift)

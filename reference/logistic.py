@@ -15,7 +15,7 @@ from reference._arrays import (
     rounded,
 )
 from reference._probabilities import binary
-from reference._summation import exponents, times_power_of_two
+from reference._summation import column_exponents, times_power_of_two
 from reference._wide import narrowed, plain, row_sum, widened
 from reference.activations import sigmoid, softplus
 from reference.linear_models import LinearModel
@@ -88,7 +88,7 @@ def logistic_regression(
     signs, penalty = 2 * binary(y, "y") - 1, nonnegative(penalty, "penalty")
     if intercept and (y == y[0]).all():
         raise SeparableDataError("y holds only one class, so the best intercept is infinite")
-    units = exponents(X)
+    units = column_exponents(X)
     if penalty:
         units = np.maximum(units, np.frexp(np.sqrt(penalty))[1])
     design = times_power_of_two(X, -units)
@@ -139,7 +139,7 @@ def _separable(Z: Array) -> bool:
     powers -= np.nanmedian(np.where(Z != 0, powers, np.nan), axis=0).astype(powers.dtype)
     powers -= powers.max(axis=1, keepdims=True, where=Z != 0, initial=-(2**12))
     Z = times_power_of_two(np.frexp(Z)[0], powers)
-    Z = times_power_of_two(Z, -exponents(Z))
+    Z = times_power_of_two(Z, -column_exponents(Z))
     whitening = _whitening(Z)
     condition = np.linalg.cond(whitening)
     A = (Z @ whitening).T
@@ -184,7 +184,7 @@ def _newton(Z: Array, roots: Array) -> Array:
         gradient = decay - misses @ Z
         # The Hessian is A'A.
         A = np.vstack([np.sqrt(curvatures)[:, None] * Z, np.diag(np.sqrt(2) * roots)])
-        units = exponents(A)
+        units = column_exponents(A)
         M = times_power_of_two(_whitening(times_power_of_two(A, -units)), -units[:, None])
         step = -M @ (gradient @ M)
         moves = abs(Z @ step)

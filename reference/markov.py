@@ -11,10 +11,10 @@ from reference._chain_inputs import (
     closed_class,
     rescaled,
     squared,
-    state_distribution,
     transition_matrix,
 )
 from reference._elimination import stationary_weights
+from reference._probabilities import state_distribution
 
 __all__ = [
     "chain_period",

@@ -18,6 +18,7 @@ from reference._arrays import (
     nonempty,
     nonnegative,
     number,
+    require_functions,
     rounded,
 )
 from reference._iterates import (
@@ -26,7 +27,6 @@ from reference._iterates import (
     Projection,
     evaluated,
     projected,
-    require_functions,
     shaped,
 )
 from reference.norms import l2_norm
@@ -88,6 +88,8 @@ def early_stopping_step(
     EarlyStoppingState(x=array([1.]), loss=0.25, waited=1)
     """
     point, loss = nonempty(x, "x"), number(loss, "loss")
+    if not isinstance(best, EarlyStoppingState | None):
+        raise ValueError(f"best must be an EarlyStoppingState or None, not {type(best).__name__}")
     if best is None or loss < best.loss:
         return EarlyStoppingState(rounded(point.copy(), float_dtype(x)), loss)
     return replace(best, waited=best.waited + 1)

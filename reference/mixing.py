@@ -9,10 +9,11 @@ from reference._chain_inputs import (
     closed_class,
     rescaled,
     squared,
-    state_distribution,
     transition_matrix,
 )
 from reference._elimination import stationary_weights
+from reference._probabilities import state_distribution
+from reference._summation import centered
 from reference.markov import stationary_distribution
 
 __all__ = [
@@ -127,7 +128,7 @@ def chain_autocorrelation(T: ArrayLike, values: ArrayLike, max_lag: int) -> Arra
     matrix = matrix[np.ix_(closed, closed)]
     pi = stationary_distribution(matrix)
     with np.errstate(under="ignore"):
-        f = _centered(f[closed], pi)
+        f, _, _ = centered(f[closed], pi)
         flow = pi * f
         if f @ flow < np.finfo(np.float64).tiny:
             raise ValueError("values must vary at equilibrium, or they have no correlation")
@@ -153,16 +154,6 @@ def correlogram(samples: ArrayLike, max_lag: int) -> Array:
         raise ValueError("samples must vary, or they have no correlation")
     length = 1 << (len(series) + int(max_lag)).bit_length()  # padding keeps lags from wrapping
     with np.errstate(under="ignore"):
-        spectrum = np.fft.rfft(_centered(series, np.full(len(series), 1 / len(series))), length)
+        spectrum = np.fft.rfft(centered(series)[0], length)
         sums = np.fft.irfft(spectrum.real**2 + spectrum.imag**2, length)[: max_lag + 1]
     return rounded(sums / sums[0], float_dtype(samples))
-
-
-def _centered(values: Array, weights: Array) -> Array:
-    """The values less their mean, scaled so that squares neither overflow nor underflow.
-
-    Taking off the likeliest value first removes a large offset exactly.
-    """
-    scaled = np.ldexp(values, -np.frexp(abs(values).max())[1])
-    shifted = scaled - scaled[np.argmax(weights)]
-    return np.asarray(shifted - weights @ shifted)

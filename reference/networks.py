@@ -9,8 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference import units
-from reference._arrays import Array, count, float_dtype, generator, nonempty, real_array, rounded
-from reference._primitives import UNITS, NonFiniteError, Primitive, finite, lookup, named
+from reference._arrays import (
+    Array,
+    any_array,
+    count,
+    float_dtype,
+    generator,
+    nonempty,
+    real_array,
+    rounded,
+    with_shape,
+)
+from reference._primitives import (
+    LAYER_UNITS,
+    NonFiniteError,
+    Primitive,
+    finite,
+    lookup,
+)
 
 __all__ = [
     "ForwardPass",
@@ -25,8 +41,6 @@ __all__ = [
     "mlp_init",
     "mlp_unflatten",
 ]
-
-_UNITS = UNITS | named(units, "rbf")
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -46,7 +60,7 @@ class Layer:
     def __init__(
         self, weights: ArrayLike, bias: ArrayLike, unit: str | Primitive = "identity"
     ) -> None:
-        lookup(unit, _UNITS, "unit")
+        lookup(unit, LAYER_UNITS, "unit")
         W = nonempty(weights, "weights", ndim=3 if unit == "maxout" else 2)
         c = real_array(bias, "bias")
         if c.shape != W.shape[1:]:
@@ -93,11 +107,11 @@ def mlp_init(
     >>> [layer.weights.shape for layer in mlp_init([4, 8, 3], np.random.default_rng(0))]
     [(4, 8), (8, 3)]
     """
-    if np.ndim(sizes) != 1 or len(sizes) < 2:
+    if any_array(sizes, "sizes").ndim != 1 or len(sizes) < 2:
         raise ValueError(f"sizes must list the widths from input to output, but is {sizes!r}")
     widths = [count(size, "each of sizes") for size in sizes]
     rng, pieces = generator(rng), count(pieces, "pieces")
-    lookup(unit, _UNITS, "unit"), lookup(output, _UNITS, "output")
+    lookup(unit, LAYER_UNITS, "unit"), lookup(output, LAYER_UNITS, "output")
     layers = []
     for number, (inputs, outputs) in enumerate(pairwise(widths), 2):
         chosen = output if number == len(widths) else unit
@@ -135,9 +149,7 @@ def mlp_backward(upstream: ArrayLike, forward: ForwardPass) -> MLPGradient:
     """
     if not isinstance(forward, ForwardPass):
         raise ValueError("forward must be the result of mlp_forward")
-    delta = real_array(upstream, "upstream")
-    if delta.shape != forward.output.shape:
-        raise ValueError(f"upstream has shape {delta.shape}, not {forward.output.shape}")
+    delta = with_shape(upstream, "upstream", forward.output.shape)
     dtype = forward.output.dtype
     gradients, delta = _backward(delta, forward, dtype, to_input=True)
     return MLPGradient(gradients, rounded(delta, dtype))
@@ -224,7 +236,7 @@ def _backward(
 
 
 def _unit(layer: Layer) -> Primitive:
-    return lookup(layer.unit, _UNITS, "unit")
+    return lookup(layer.unit, LAYER_UNITS, "unit")
 
 
 def _matrix(layer: Layer) -> Array:

@@ -18,6 +18,7 @@ from reference._arrays import (
     nonempty,
     nonnegative,
     positive,
+    require_functions,
     rounded,
 )
 from reference._iterates import (
@@ -27,7 +28,6 @@ from reference._iterates import (
     moved,
     point_and_gradient,
     projected,
-    require_functions,
     shaped,
 )
 from reference.norms import clip_by_norm

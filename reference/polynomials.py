@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from reference._arrays import Array, count, float_dtype, nonempty, real_array, rounded
 from reference._dyadic import Dyadic
 from reference._refinement import Estimate, PositiveSystem, converged
-from reference._summation import exponents
+from reference._summation import column_exponents
 
 __all__ = ["PolynomialModel", "polynomial_regression"]
 
@@ -73,7 +73,7 @@ def polynomial_regression(x: ArrayLike, y: ArrayLike, degree: int) -> Polynomial
 
     # Since |x|^k < 2^scales[k] over the data, `error` bounds that of each term of a prediction.
     unrounded, error = solve(bits := 80)
-    while error > exponents(y) - 72 and bits < _MOST_BITS:
+    while error > column_exponents(y) - 72 and bits < _MOST_BITS:
         unrounded, error = solve(bits := 4 * bits)
     return PolynomialModel(rounded(converged(estimate), dtype), unrounded)
 

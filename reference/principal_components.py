@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, float_dtype, nonempty, rounded
-from reference._examples import rows
+from reference._arrays import Array, count, example_rows, float_dtype, nonempty, rounded
+from reference._summation import column_exponents
 
 __all__ = ["PrincipalComponents", "pca", "pca_decode", "pca_encode", "pca_variances"]
 
@@ -34,7 +34,7 @@ def pca_variances(X: ArrayLike) -> Array:
     return rounded(_variances(singular, exponent, *centered.shape), float_dtype(X))
 
 
-def pca(X: ArrayLike, n_components: int | None = None) -> PrincipalComponents:
+def pca(X: ArrayLike, components: int | None = None) -> PrincipalComponents:
     """The directions along which the n rows of X vary most: by default, min(n, d) of them.
 
     Variances are as in `pca_variances`. In each component the entry of largest magnitude is
@@ -46,17 +46,17 @@ def pca(X: ArrayLike, n_components: int | None = None) -> PrincipalComponents:
     """
     mean, centered, exponent = center(X)
     most, dtype = min(centered.shape), float_dtype(X)
-    k = most if n_components is None else count(n_components, "n_components")
+    k = most if components is None else count(components, "components")
     if k > most:
-        raise ValueError(f"n_components is {k}, but X of shape {centered.shape} has at most {most}")
+        raise ValueError(f"components is {k}, but X of shape {centered.shape} has at most {most}")
     order = _largest_first(centered)
     triangle = np.linalg.qr(centered[:, order], mode="r")  # spares the n left singular vectors
     _, singular, directions = np.linalg.svd(triangle, full_matrices=False)
-    components = rounded(directions[:k, np.argsort(order)], dtype)  # rounding can create ties
-    leading = components[np.arange(k), np.abs(components).argmax(axis=1)]
-    components[leading < 0] *= -1
+    axes = rounded(directions[:k, np.argsort(order)], dtype)  # rounding can create ties
+    leading = axes[np.arange(k), np.abs(axes).argmax(axis=1)]
+    axes[leading < 0] *= -1
     variances = _variances(singular, exponent, *centered.shape)[:k]
-    return PrincipalComponents(rounded(mean, dtype), components, rounded(variances, dtype))
+    return PrincipalComponents(rounded(mean, dtype), axes, rounded(variances, dtype))
 
 
 @np.errstate(over="ignore", under="ignore")
@@ -67,7 +67,7 @@ def pca_encode(fit: PrincipalComponents, X: ArrayLike) -> Array:
     array([[10.]])
     """
     mean, components = _unpack(fit)
-    points = rows(X, "X", len(mean))
+    points = example_rows(X, "X", len(mean))
     scale = _headroom(points, mean)
     centered = points / scale - mean / scale
     return rounded(centered @ components.T * scale, float_dtype(X, fit.components))
@@ -81,7 +81,7 @@ def pca_decode(fit: PrincipalComponents, codes: ArrayLike) -> Array:
     array([[-6.,  8.]])
     """
     mean, components = _unpack(fit)
-    coordinates = rows(codes, "codes", len(components))
+    coordinates = example_rows(codes, "codes", len(components))
     scale = _headroom(coordinates, mean)
     points = (coordinates / scale @ components + mean / scale) * scale
     return rounded(points, float_dtype(codes, fit.components))
@@ -97,7 +97,7 @@ def _unpack(fit: PrincipalComponents) -> tuple[Array, Array]:
     if not isinstance(fit, PrincipalComponents):
         raise ValueError(f"fit must be the result of pca, not {type(fit).__name__}")
     mean = nonempty(fit.mean, "mean", ndim=1)
-    return mean, rows(fit.components, "components", len(mean))
+    return mean, example_rows(fit.components, "components", len(mean))
 
 
 def center(X: ArrayLike) -> tuple[Array, Array, int]:
@@ -107,7 +107,7 @@ def center(X: ArrayLike) -> tuple[Array, Array, int]:
         raise ValueError("X must have at least 2 rows to have a variance")
     with np.errstate(under="ignore"):
         # Each column has its own scale at first, or a huge constant one would erase the others.
-        exponents = np.frexp(np.abs(X).max(axis=0))[1]
+        exponents = column_exponents(X)
         centered = np.ldexp(X, -exponents, order="F")  # NumPy sums pairwise along contiguous axes
         mean = centered.mean(axis=0)
         centered -= mean

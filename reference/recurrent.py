@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, nonempty, real_array, rounded, square_matrix
+from reference._arrays import (
+    Array,
+    float_dtype,
+    nonempty,
+    real_array,
+    rounded,
+    square_matrix,
+    with_shape,
+)
 from reference._primitives import SHAPE_KEEPING, Primitive, finite, lookup
 
 __all__ = [
@@ -80,17 +88,17 @@ def rnn_forward(
         raise ValueError(f"inputs must have shape (steps, [batch,] features), not {x.shape}")
     size = len(recurrent)
     path = np.zeros((len(x) + 1, *x.shape[1:-1], size))
-    _require_shape(feeding, "U", (size, x.shape[-1]))
-    _require_shape(bias, "b", (size,))
+    with_shape(feeding, "U", (size, x.shape[-1]))
+    with_shape(bias, "b", (size,))
     if initial is not None:
-        path[0] = _require_shape(real_array(initial, "initial"), "initial", path.shape[1:])
+        path[0] = with_shape(initial, "initial", path.shape[1:])
     dtype = float_dtype(W, U, b, inputs, *([] if initial is None else [initial]))
     with np.errstate(all="ignore"):
         a = x @ feeding.T + bias
         for t in range(len(x)):
             a[t] += path[t] @ recurrent.T
             state = primitive.function(finite(a[t], f"the pre-activation at step {t + 1}"))
-            _require_shape(state, "the unit's output", a.shape[1:])
+            with_shape(state, "the unit's output", a.shape[1:], finite=False)
             path[t + 1] = finite(state, f"the state at step {t + 1}")
     states = rounded(path[1:].copy(), dtype)
     return RNNPass(states, recurrent, feeding, x, path[:-1], a, primitive)
@@ -109,7 +117,7 @@ def rnn_backward(upstream: ArrayLike, forward: RNNPass) -> RNNGradient:
     (array([[1.]]), array([0.25, 0.5 , 1.  ]))
     """
     a = _preactivations(forward)
-    in_states = _require_shape(real_array(upstream, "upstream"), "upstream", a.shape).copy()
+    in_states = with_shape(upstream, "upstream", a.shape).copy()
     deltas, carried = np.empty_like(a), np.zeros_like(a[0])
     with np.errstate(all="ignore"):
         for t in reversed(range(len(a))):
@@ -205,9 +213,3 @@ def _preactivations(forward: RNNPass) -> Array:
     if not isinstance(forward, RNNPass):
         raise ValueError("forward must be the result of rnn_forward")
     return forward.preactivations
-
-
-def _require_shape(array: Array, name: str, shape: tuple[int, ...]) -> Array:
-    if np.shape(array) != shape:
-        raise ValueError(f"{name} must have shape {shape}, but has shape {np.shape(array)}")
-    return array

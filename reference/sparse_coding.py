@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, nonempty, nonnegative, rounded
-from reference._examples import rows
+from reference._arrays import Array, example_rows, float_dtype, nonempty, nonnegative, rounded
 from reference._primitives import finite
-from reference._summation import exponents, times_power_of_two
+from reference._summation import column_exponents, times_power_of_two
 from reference.autoencoders import Autoencoder, halves
 from reference.networks import Layer, mlp_forward
 from reference.norms import clip_by_norm
@@ -30,7 +29,7 @@ def sparse_codes(dictionary: ArrayLike, X: ArrayLike, l1: float) -> Array:
     array([[2.5, 0. ]])
     """
     atoms = nonempty(dictionary, "dictionary", ndim=2)
-    codes = _codes(atoms, rows(X, "X", atoms.shape[1]), nonnegative(l1, "l1"))
+    codes = _codes(atoms, example_rows(X, "X", atoms.shape[1]), nonnegative(l1, "l1"))
     return rounded(codes, float_dtype(dictionary, X))
 
 
@@ -46,7 +45,7 @@ def psd_codes(model: Autoencoder, X: ArrayLike, l1: float, coupling: float) -> A
     """
     decoder, l1 = _dictionary_layer(model), nonnegative(l1, "l1")
     root, (k, d) = np.sqrt(nonnegative(coupling, "coupling")), decoder.weights.shape
-    data = rows(X, "X", d)
+    data = example_rows(X, "X", d)
     predicted = mlp_forward(model.encoder, data).output
     if predicted.shape[1] != k:
         raise ValueError(f"the code has {predicted.shape[1]} entries, but the decoder takes {k}")
@@ -60,7 +59,7 @@ def psd_codes(model: Autoencoder, X: ArrayLike, l1: float, coupling: float) -> A
 def clip_atoms(model: Autoencoder) -> Autoencoder:
     """The nearest model whose atoms, the rows of the decoder's weights, have length at most 1.
 
-    Give it to `train_autoencoder` as `project` when learning a dictionary. Without it, ever longer
+    Give it to `autoencoder_train` as `project` when learning a dictionary. Without it, ever longer
     atoms and smaller codes escape the penalty.
 
     >>> model = Autoencoder([Layer([[1], [1]], [0])], [Layer([[3, 4]], [0, 0])])
@@ -81,11 +80,11 @@ def _dictionary_layer(model: Autoencoder) -> Layer:
 @np.errstate(over="ignore", under="ignore")
 def _codes(atoms: Array, X: Array, l1: float) -> Array:
     """Solve with atoms of length 1 and examples of size near 1, so that scales do not matter."""
-    atom_exponents, (fraction, l1_exponent) = exponents(atoms.T), np.frexp(l1)
+    atom_exponents, (fraction, l1_exponent) = column_exponents(atoms.T), np.frexp(l1)
     atoms = times_power_of_two(atoms.T, -atom_exponents).T
     lengths = np.where(atoms.any(axis=1), np.linalg.norm(atoms, axis=1), 1)
     atoms, codes = atoms / lengths[:, None], np.empty((len(X), len(atoms)))
-    for row, exponent in enumerate(exponents(X.T)):
+    for row, exponent in enumerate(column_exponents(X.T)):
         limits = times_power_of_two(fraction / 2 / lengths, l1_exponent - exponent - atom_exponents)
         code = _active_set(atoms, times_power_of_two(X[row], -exponent), limits)
         codes[row] = times_power_of_two(code / lengths, exponent - atom_exponents)

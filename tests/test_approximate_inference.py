@@ -14,15 +14,15 @@ COPY = [[1, 0], [0, 1]]
 def test_oscillation_is_reported_and_damping_ends_it():
     repelling = [(pair, [[1, -1], [-1, 1]]) for pair in combinations("abcd", 2)]
     model = EnergyModel([("a", [0, 0.1]), *repelling])
-    swinging = loopy_belief_propagation(model, max_iterations=200)
-    assert not swinging.converged and swinging.iterations == 200 and swinging.residual > 0.1
+    swinging = loopy_belief_propagation(model, max_steps=200)
+    assert not swinging.converged and swinging.steps == 200 and swinging.residual > 0.1
     assert loopy_belief_propagation(model, damping=0.5).converged
 
 
 def test_messages_that_grow_forever_stay_finite():
     model = MarkovNetwork([("a", [2, 1]), *((pair, COPY) for pair in combinations("abcde", 2))])
     with np.errstate(all="raise"):
-        beliefs = loopy_belief_propagation(model, max_iterations=1500)
+        beliefs = loopy_belief_propagation(model, max_steps=1500)
     assert beliefs.marginals["a"].tolist() == [1, 0]
 
 
@@ -53,7 +53,7 @@ def test_mean_field_settles_in_one_mode_of_a_hard_constraint():
     [
         (loopy_belief_propagation, {"damping": 1}, "damping"),
         (loopy_belief_propagation, {"tolerance": np.nan}, "tolerance"),
-        (loopy_belief_propagation, {"max_iterations": 0}, "max_iterations"),
+        (loopy_belief_propagation, {"max_steps": 0}, "max_steps"),
         (mean_field, {"initial": {"you": [0.5, 0.6]}}, r"initial\['you'\]"),
         (mean_field, {"initial": {"me": [0.5, 0.5]}}, "unknown variable 'me'"),
         (mean_field, {"initial": ["you"]}, "initial must map"),

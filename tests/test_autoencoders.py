@@ -115,7 +115,7 @@ def test_linear_autoencoder_reaches_the_error_of_pca_on_digits(digits):
     assert autoencoder_objective(closed_form, digits).value == pytest.approx(least, rel=1e-12)
     objective = partial(autoencoder_objective, X=digits - digits.mean(axis=0))
     start = autoencoder_init([64, 8], np.random.default_rng(0))
-    fit = reference.train_autoencoder(start, objective, 0.2, max_steps=500)
+    fit = reference.autoencoder_train(start, objective, 0.2, max_steps=500)
     # The last part goes slowly: weights on pixels that hardly vary get hardly any gradient.
     assert least <= fit.run.values[-1] < least * (1 + 1e-4)
     atoms, axes = fit.model.decoder[0].weights, peer.components_
@@ -131,7 +131,7 @@ def test_a_denoiser_of_digits_beats_the_identity_on_unseen_images(digits):
         return autoencoder_objective(model, batch, corrupted=masked)
 
     start = autoencoder_init([64, 32], rng, code_unit="tanh")
-    model = reference.train_autoencoder(start, objective, 0.02, max_steps=500, tolerance=None).model
+    model = reference.autoencoder_train(start, objective, 0.02, max_steps=500, tolerance=None).model
     masked = reference.corrupt_inputs(unseen, rng, mask_probability=0.4)
     identity = np.sum((masked - unseen) ** 2) / len(unseen)
     assert autoencoder_objective(model, unseen, corrupted=masked).value < identity / 2
@@ -147,7 +147,7 @@ def test_a_linear_vae_reaches_the_likelihood_of_the_factor_model():
     twice, noise = np.repeat(data, 2, axis=0), np.tile([[1], [-1]], (50, 1))
     start = autoencoder_init([2, 1], np.random.default_rng(0), variational=True)
     objective = partial(reference.vae_objective, X=twice, noise=noise)
-    fit = reference.train_autoencoder(start, objective, 0.01, max_steps=5000)
+    fit = reference.autoencoder_train(start, objective, 0.01, max_steps=5000)
     likelihood = reference.factor_log_likelihood(best, data).mean()
     assert -fit.run.values[-1] == pytest.approx(likelihood, rel=1e-12)
 
@@ -168,7 +168,7 @@ def test_float32_is_kept():
     parameters = reference.autoencoder_flatten(MODEL).astype(np.float32)
     model, data = reference.autoencoder_unflatten(parameters, MODEL), X.astype(np.float32)
     objective = partial(autoencoder_objective, X=data, l1=1, student_t=1, contraction=1)
-    trained = reference.train_autoencoder(model, objective, 0.01, max_steps=2).model
+    trained = reference.autoencoder_train(model, objective, 0.01, max_steps=2).model
     results = [
         *objective(model),
         *reference.psd_objective(model, data, reference.psd_codes(model, data, 1, 1), 1, 1),
@@ -183,7 +183,7 @@ def test_float32_is_kept():
 
 def test_divergence_is_an_error():
     with pytest.raises(reference.DivergenceError):
-        reference.train_autoencoder(MODEL, partial(autoencoder_objective, X=X), 100)
+        reference.autoencoder_train(MODEL, partial(autoencoder_objective, X=X), 100)
 
 
 def with_units(**units):
@@ -225,8 +225,8 @@ def test_bad_objectives_are_named(model, data, options, message):
         (lambda: reference.linear_autoencoder(X, 5), "code_size"),
         (lambda: reference.pretrain_stack(X, []), "trainers"),
         (lambda: reference.pretrain_stack(X, [3, 2]), "trainers"),
-        (lambda: reference.train_autoencoder(MODEL, X, 0.1), "objective"),
-        (lambda: reference.train_autoencoder(MODEL, lambda _: 1.0, 0.1), "objective"),
+        (lambda: reference.autoencoder_train(MODEL, X, 0.1), "objective"),
+        (lambda: reference.autoencoder_train(MODEL, lambda _: 1.0, 0.1), "objective"),
         (lambda: reference.corrupt_inputs(X, np.random.default_rng(0), mask_probability=2), "mask"),
     ],
 )

@@ -26,7 +26,7 @@ def test_iterations_agree_with_scikit_learn(x, added):
     mixture = pytest.importorskip("sklearn.mixture")
     start = dict(zip(("weights_init", "means_init", "precisions_init"), START, strict=True))
     theirs = mixture.GaussianMixture(2, tol=0, reg_covar=added, max_iter=10, **start).fit(x)
-    ours = gaussian_mixture_em(x, START, added_variance=added, tolerance=0, max_iterations=10)
+    ours = gaussian_mixture_em(x, START, added_variance=added, tolerance=0, max_steps=10)
     assert not ours.converged
     for got, true in (
         *zip(ours.mixture, (theirs.weights_, theirs.means_, theirs.covariances_), strict=True),

@@ -62,7 +62,7 @@ SIZES = {
     "has [24] entries, but the decoder takes 3": lambda n: reference.psd_codes(
         Autoencoder(linear(2, n), linear(3, 2)), ones((1, 2)), 1, 1
     ),
-    "h has shape": lambda n: reference.student_t_penalty_vjp(ones(n), ones(3)),
+    "but the result has shape .3,.": lambda n: reference.student_t_penalty_vjp(ones(n), ones(3)),
     "the result has shape": lambda n: reference.relu_vjp(ones(n), ones(3)),
     "b has shape": lambda n: reference.mean_squared_error(ones(3), ones(n)),
     "g has shape": lambda n: reference.gradient_step(ones(3), ones(n), 1),
@@ -76,7 +76,7 @@ SIZES = {
     "takes 3 inputs, but": lambda n: reference.mlp_forward(linear(1, n) + linear(3, 1), [[1]]),
     "X has .* columns, but": lambda n: reference.mlp_forward(linear(3, 1), ones((1, n))),
     "parameters has": lambda n: reference.mlp_unflatten(ones(n), linear(2, 1)),
-    "upstream has shape .* not": lambda n: reference.mlp_backward(
+    "upstream must have shape .1, 3.": lambda n: reference.mlp_backward(
         ones((1, n)), reference.mlp_forward(linear(1, 3), [[1]])
     ),
     "y has shape": lambda n: reference.mlp_loss(
@@ -252,7 +252,7 @@ LIMITS = {
     "sizes must": (lambda sizes: reference.mlp_init(sizes, rng()), [[1, 1]], [[], [1], 2]),
     "weights must": off_one(lambda total: density([total]), PRINTED),
     "along its last axis": off_one(lambda total: BayesianNetwork([("a", [total, 0])]), PRINTED),
-    "over 2 states": off_one(
+    "initial.*must sum": off_one(
         lambda total: reference.mean_field(COLD, initial={"you": [total, 0]}), PRINTED
     ),
     "p must sum": off_one(lambda total: reference.evolve_distribution(SAME, [total, 0]), PRINTED),
@@ -294,7 +294,7 @@ def test_a_sum_may_miss_1_by_the_rounding_of_its_dtype(dtype, eps):
         (lambda p: reference.condition_joint(p, {}), 4 * eps + 16 * 2.0**-23),
         (lambda p: reference.entropy([p, p]), 4 * eps + 16 * 2.0**-23),
         (lambda p: BayesianNetwork([("a", p)]), eps + PRINTED),
-        (lambda p: density(p, np.zeros(32), ones(32), [0]), eps + PRINTED),
+        (lambda p: density(p, np.zeros(32), ones(32), [0]), 2 * eps + 32 * 2.0**-23),
     ):
         call(row(0.99 * allowed))
         with pytest.raises(ValueError, match="sum to 1"):

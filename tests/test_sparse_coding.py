@@ -57,7 +57,7 @@ def test_predictive_sparse_decomposition_learns_the_atoms_and_an_encoder():
         return reference.psd_objective(model, X, reference.psd_codes(model, X, 0.5, 0.2), 0.5, 0.2)
 
     start = reference.autoencoder_init([3, 3], rng)
-    model = reference.train_autoencoder(
+    model = reference.autoencoder_train(
         start, objective, 0.3, momentum=0.5, max_steps=300, project=reference.clip_atoms
     ).model
     assert_allclose(abs(model.decoder[0].weights @ atoms.T).max(axis=0), 1, atol=1e-3)

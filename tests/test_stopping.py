@@ -114,12 +114,12 @@ def test_the_residual_of_damped_messages(damping):
     """The one message is -3 (1 - damping^k) after k rounds."""
     model = MarkovNetwork([("a", [1, math.exp(-3)])])
     for rounds in (1, 2, 5):
-        beliefs = reference.loopy_belief_propagation(model, damping=damping, max_iterations=rounds)
-        assert (beliefs.converged, beliefs.iterations) == (False, rounds)
+        beliefs = reference.loopy_belief_propagation(model, damping=damping, max_steps=rounds)
+        assert (beliefs.converged, beliefs.steps) == (False, rounds)
         assert beliefs.residual == pytest.approx(3 / 4 * damping ** (rounds - 1), 1e-12)
         assert_allclose(beliefs.marginals["a"][0], reference.sigmoid(3 - 3 * damping**rounds))
     again = reference.loopy_belief_propagation(model, damping=damping, tolerance=beliefs.residual)
-    assert (again.converged, again.iterations) == (True, 5)
+    assert (again.converged, again.steps) == (True, 5)
     usual = reference.loopy_belief_propagation(model, damping=damping)
     assert damping * 1e-10 < usual.residual <= 1e-10
 
@@ -129,16 +129,16 @@ def test_the_residual_of_damped_messages(damping):
 def test_one_round_settles_a_lone_variable_and_one_more_shows_it(method, table, rounds):
     model = MarkovNetwork([("a", table)])
     fit = method(model, tolerance=0)
-    assert (fit.converged, fit.iterations) == (True, rounds)
-    fit = method(model, max_iterations=1)
-    assert (fit.converged, fit.iterations) == (rounds == 1, 1)
+    assert (fit.converged, fit.steps) == (True, rounds)
+    fit = method(model, max_steps=1)
+    assert (fit.converged, fit.steps) == (rounds == 1, 1)
 
 
 def test_em_stops_at_the_first_gain_within_the_tolerance():
     x, start = [-2, -1, 0, 0.5, 1, 3, 4], GaussianMixture([0.5, 0.5], [-1, 1], [1, 1])
     gains = np.diff(reference.gaussian_mixture_em(x, start).log_likelihoods)
     assert gains[-1] <= 1e-8 < gains[:-1].min()
-    fit = reference.gaussian_mixture_em(x, start, max_iterations=3)
+    fit = reference.gaussian_mixture_em(x, start, max_steps=3)
     assert (fit.converged, len(fit.log_likelihoods)) == (False, 3)
     fit = reference.gaussian_mixture_em(x, GaussianMixture([1], [0], [1]), tolerance=0)
     assert (fit.converged, len(fit.log_likelihoods)) == (True, 2)
@@ -147,8 +147,8 @@ def test_em_stops_at_the_first_gain_within_the_tolerance():
 def test_mean_field_starts_from_uniform_marginals_and_rescales_given_ones():
     model = reference.shared_cold()
     even = dict.fromkeys(model.variables, (0.5, 0.5))
-    first = reference.mean_field(model, initial=even, max_iterations=1).lower_bound
-    assert reference.mean_field(model, max_iterations=1).lower_bound == first
+    first = reference.mean_field(model, initial=even, max_steps=1).lower_bound
+    assert reference.mean_field(model, max_steps=1).lower_bound == first
     heavy = dict.fromkeys(model.variables, (0.5 + 2**-22, 0.5 + 2**-22))
     assert reference.mean_field_bound(model, heavy) == reference.mean_field_bound(model, even)
 

@@ -37,7 +37,7 @@ def beliefs_reach_the_derived_fixed_point(length: int, damping: float) -> None:
 def beliefs_are_exact_without_cycles(model: SmallModel) -> None:
     """On a tree, `loopy_belief_propagation` converges to the exact marginals."""
     got = reference.loopy_belief_propagation(model.built, model.evidence, tolerance=0)
-    expect(got.converged and got.iterations <= len(model.factors) + 1, "one pass a factor")
+    expect(got.converged and got.steps <= len(model.factors) + 1, "one pass a factor")
     for name in model.measure.sizes:
         model.expect_probabilities(got.marginals[name], model.posterior([name]))
 
@@ -59,7 +59,7 @@ def two_iterations_are_sum_product(model: SmallModel) -> None:
             for i, f in enumerate(model.factors)
             for name in f.sizes
         }
-    got = reference.loopy_belief_propagation(model.built, model.evidence, max_iterations=2)
+    got = reference.loopy_belief_propagation(model.built, model.evidence, max_steps=2)
     for name in sizes:
         # A belief is exact on the unrolled tree, where a factor occurs at most 2 × 6 times.
         true = as_array(gathered(name).normalized())
@@ -106,8 +106,8 @@ def bound_is_log_evidence_less_divergence(model: SmallModel, weights: list[int])
 @check("graphical.variational", model=small_models(weights=POSITIVE, variables=4), tries=10)
 def mean_field_climbs_to_a_best_response(model: SmallModel) -> None:
     """`mean_field` never lowers its bound, and leaves each marginal best given the others."""
-    fits = [reference.mean_field(model.built, model.evidence, max_iterations=n) for n in (1, 2)]
-    fit = reference.mean_field(model.built, model.evidence, tolerance=1e-13, max_iterations=10**4)
+    fits = [reference.mean_field(model.built, model.evidence, max_steps=n) for n in (1, 2)]
+    fit = reference.mean_field(model.built, model.evidence, tolerance=1e-13, max_steps=10**4)
     q, allowed = _product(fit.marginals), 3 * model.log_error
     expect_close(fit.lower_bound, _log_evidence_less_divergence(model, q), allowed, "rational")
     bounds = [*(f.lower_bound for f in (*fits, fit)), precise_log(model.observed.total())]

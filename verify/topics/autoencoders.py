@@ -16,7 +16,7 @@ from verify.suite.expect import U, expect, expect_close, expect_gradient
 from verify.suite.inputs import Floats, orthonormal, seeds
 from verify.topics.principal_components import BACKWARD, principal_axes, with_deviations
 
-NOT_CLOSED_FORM = {"autoencoder_init": "random", "train_autoencoder": "iterative"}
+NOT_CLOSED_FORM = {"autoencoder_init": "random", "autoencoder_train": "iterative"}
 
 ALLOWED = 50 * 512 * U
 """For the models of `random_model`, on data in [0, 1]: no path through the two passes has over 50
@@ -132,7 +132,7 @@ def closed_form_is_the_principal_projection(seed: int, k: int) -> None:
 
 @check("autoencoder.linear-pca", tries=2, seed=seeds, k=st.integers(1, 2))
 def descent_finds_the_principal_subspace(seed: int, k: int) -> None:
-    """From a random start, `train_autoencoder` reaches the projection on the principal subspace."""
+    """From a random start, `autoencoder_train` reaches the projection on the principal subspace."""
     X, W = _data(seed), orthonormal(np.random.default_rng(seed + 1), 3, k) / 2
     # Descent nearly conserves the difference of the layers' Gram matrices. A start where it is zero
     # ends with a nearly orthonormal code, so the rate does not depend on the draw. A start within δ
@@ -140,7 +140,7 @@ def descent_finds_the_principal_subspace(seed: int, k: int) -> None:
     encoder, decoder = reference.Layer(W, np.zeros(k)), reference.Layer(W.T, np.zeros(3))
     start = reference.Autoencoder((encoder,), (decoder,))
     objective = partial(reference.autoencoder_objective, X=X)
-    fit = reference.train_autoencoder(start, objective, 0.1, momentum=0.7, tolerance=1e-7)
+    fit = reference.autoencoder_train(start, objective, 0.1, momentum=0.7, tolerance=1e-7)
     expect(fit.run.converged, "the gradient falls below 1e-7")
     # Off the valley of equivalent models, the least curvature is of the order of the least
     # variance, 0.075, and above 0.01. That leaves 1e-7/0.01, for points of norm below 4.
@@ -170,7 +170,7 @@ def nonlinear_stack_beats_pca_on_a_curve() -> None:
 
     def train(model: reference.Autoencoder, X: Floats, steps: int = 30) -> reference.Autoencoder:
         objective = partial(reference.autoencoder_objective, X=X)
-        return reference.train_autoencoder(model, objective, 0.05, max_steps=steps).model
+        return reference.autoencoder_train(model, objective, 0.05, max_steps=steps).model
 
     outer = reference.autoencoder_init([2, 4], rng, code_unit="tanh")
     inner = reference.autoencoder_init([4, 1], rng, output="tanh")

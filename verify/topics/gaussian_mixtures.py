@@ -75,7 +75,7 @@ def one_step_takes_weighted_moments(seed: int, features: int, offset: float) -> 
     """A step of `gaussian_mixture_em` gives the posterior-weighted moments, at any offset."""
     rng = np.random.default_rng(seed)
     start, x = _mixture(rng, 2, features, offset), offset + rng.uniform(-2, 2, (12, features))
-    got = reference.gaussian_mixture_em(x, start, max_iterations=1).mixture
+    got = reference.gaussian_mixture_em(x, start, max_steps=1).mixture
     with mpmath.workdps(40):
         joints, exact = _joints(start, x), MPMATH.array(x)
         # A share is a ratio of ratios of joints; it multiplies deviations of at most 4.
@@ -94,7 +94,7 @@ def likelihood_never_falls(seed: int, features: int) -> None:
     """The log-likelihoods of `gaussian_mixture_em` rise, and the last is that of its result."""
     rng = np.random.default_rng(seed)
     start, x = _mixture(rng, 2, features, 0), rng.uniform(-2, 2, (200, features))
-    fit = reference.gaussian_mixture_em(x, start, max_iterations=8)
+    fit = reference.gaussian_mixture_em(x, start, max_steps=8)
     first, last = (reference.gaussian_mixture_log_density(m, x) for m in (start, fit.mixture))
     # As in `_log_error`, with the condition that the fit has reached.
     allowed = 32 * np.linalg.cond(fit.mixture.covariances).max() * U * (abs(last).max() + 4)
