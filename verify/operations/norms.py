@@ -1,7 +1,8 @@
 """Norms and normalizations, with their error models.
 
 Where a first derivative can vanish, as on a constant row, the bound has a second-order term:
-slack times a square, in both the sensitivity and the terms, which allows (slack max|x|)².
+slack times a square, in both the sensitivity and the terms, which allows slack² mean(x²). The
+largest entry in place of the mean would let one spike excuse any result in a long bfloat16 row.
 """
 
 import numpy as np
@@ -14,8 +15,7 @@ from verify.operations.common import NON_NEGATIVE, between, builtin
 
 def _mean_square_bound(m: Arithmetic, slack: float, y: Array, d: Array, size: Array) -> Bound:
     """For the mean of d², where d is a difference of numbers of the given size."""
-    largest = m.max(size)
-    second_order = largest * slack * largest
+    second_order = m.mean(size * slack * size)
     return Bound(2 * m.mean(m.abs(d) * size) + second_order, y + second_order)
 
 

@@ -24,12 +24,16 @@ def _one_hot(source: Source, shape: Shape) -> Array:
     return np.arange(shape[1]) == source.rng.integers(0, shape[1], (shape[0], 1))
 
 
+def _spike_height(length: int) -> float:
+    return float(4 + 2 * np.sqrt(length))
+
+
 def _spike_at(index: int) -> Pattern:
     """One entry outweighs all the others, so that losing it shows even in a long row."""
 
     def pattern(source: Source, shape: Shape) -> Array:
         rows = _noise(source, shape)
-        rows[:, index] = 4 + 2 * np.sqrt(shape[1])
+        rows[:, index] = _spike_height(shape[1])
         return rows
 
     return pattern
@@ -88,12 +92,36 @@ def _placements(source: Source, count: int) -> tuple[Array, Array]:
 def real_rows(source: Source, shape: Shape, domain: Domain) -> Array:
     scale, offset = _placements(source, shape[0])
     rows = source.settled(_patterns(source, shape) * scale + offset, domain)
+    if lone := _lone_entry(source, shape[1], domain):
+        rows[0, :-1], rows[0, -1] = lone
+        if domain is Domain.REAL:  # in a narrow range it takes many entries to show
+            rows[3:4] = np.where(np.arange(shape[1]) < shape[1] * 7 // 8, *lone)
     if domain is Domain.LOGITS and source.contract.masks:
         some = rows[3::4]
         fill = source.rng.choice([-np.inf, -np.inf, -source.dtype.largest], (len(some), 1))
         fill[:1] = -np.inf
         some[:] = np.where(_hidden(source, some.shape), fill, some)
     return rows
+
+
+def _lone_entry(source: Source, length: int, domain: Domain) -> tuple[float, float] | None:
+    """Two numbers to stand for a spike that the contract's range cannot hold: the rest, and it.
+
+    Squeezed into the range, a spike no longer outweighs the rest of a long row.
+    """
+    if source.outside or not source.contract.range or length < 64:
+        return None
+    (low, high), height = source.contract.range, _spike_height(length)
+    if low <= -height and height <= high:
+        return None
+    rest = np.clip(0, low, high)
+    lone = np.clip(rest + (height if high - rest >= rest - low else -height), low, high)
+    if domain is Domain.LOGITS:
+        lone = np.clip(height, low, high)
+        rest = max(low, lone - height)
+    inward = source.inward(low, 1), source.inward(high, -1)
+    rest, lone = np.clip(source.dtype.round(np.array([rest, lone])), *inward)
+    return rest, lone
 
 
 def _hidden(source: Source, shape: Shape) -> Array:
@@ -155,7 +183,10 @@ def companion(source: Source, first: Array, domain: Domain) -> Array:
     rows = source.mixed(unrelated, shifted, near, near, first, 0)
     rows[:_PLAIN_ROWS] = shifted[:_PLAIN_ROWS]
     rows[:_PLAIN_ROWS, -1] += 2 * np.sqrt(shape[1])
-    return np.where(rows == -np.inf, rows, source.settled(rows, domain))
+    rows = np.where(rows == -np.inf, rows, source.settled(rows, domain))
+    if lone := _lone_entry(source, shape[1], domain):
+        rows[:4:3] = lone[0]
+    return rows
 
 
 def _labels(source: Source, logits: Array) -> Array:

@@ -72,9 +72,10 @@ class Source:
         table = np.clip(table, bottom, high)
         table = np.where(np.abs(table) < low, table * 0, table)
         if self.contract.range and domain.is_unbounded:
-            table = self._fitted(
-                table, *np.clip(self.contract.range, -below_largest, below_largest)
-            )
+            least, most = np.clip(self.contract.range, -below_largest, below_largest)
+            table = self._fitted(table, least, most)
+            if least <= 0 <= most:  # one tiny entry would take its whole row out of the range
+                table = np.where(np.abs(table) < low, 0, table)
         return self.dtype.round(table)
 
     def _fitted(self, table: Array, low: float, high: float) -> Array:
@@ -86,9 +87,9 @@ class Source:
         start = (1 - width) * self.mixed(np.zeros(count), 1, *self.rng.random((6, *count)))
         place = start + width * place
         moved = np.where((least < low) | (most > high), (1 - place) * low + place * high, table)
-        return np.clip(moved, self._inward(low, 1), self._inward(high, -1))
+        return np.clip(moved, self.inward(low, 1), self.inward(high, -1))
 
-    def _inward(self, limit: float, direction: int) -> float:
+    def inward(self, limit: float, direction: int) -> float:
         """The number of the dtype that is nearest to the limit without passing it."""
         nearest = np.asarray(limit).astype(self.dtype.numpy)
         if (float(nearest) - limit) * direction < 0:
