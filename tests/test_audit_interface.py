@@ -250,3 +250,42 @@ def test_strategies_give_valid_inputs(name):
         assert verify.assert_accurate(name, args, getattr(reference, name)(*args)).judged
 
     accepted()
+
+
+def in_float64(function):
+    return lambda *args: function(*(x.astype(np.float64) for x in args)).astype(args[0].dtype)
+
+
+@pytest.mark.parametrize("limits", [None, (-1, 1), (3, 20)])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["variance", "mean_squared_error"])
+def test_ignoring_the_end_of_a_long_row_fails(name, dtype, limits):
+    whole = getattr(reference, name)
+    first_block = in_float64(lambda *args: whole(*(x[..., :8192] for x in args)))
+    audit = partial(verify.audit, name, dtypes=[dtype], range=limits, framework="numpy")
+    assert audit(first_block).verdict == "fail"
+    assert audit(in_float64(whole)).verdict == "pass"
+
+
+def stray_entries():
+    rng = np.random.default_rng(0)
+    p = reference.softmax(np.float32([[0, -1, -40], [-40, 2, 0]]))
+    yield "softmax", [rng.standard_normal((1, 2**15)).astype(np.float16) / 4]
+    yield "logsumexp", [np.float32([[0, -1e30], [2, -1e30]])]
+    yield "l2_norm", [np.float32([3, 4, 1e-42])]
+    yield "attention", list(np.float16([[[1, 1e-6], [2, 1]]] * 3))
+    yield "entropy", [p]
+    yield "kl_divergence", [p, p[::-1]]
+
+
+@pytest.mark.parametrize(("name", "args"), list(stray_entries()))
+def test_a_stray_entry_does_not_excuse_a_wrong_result(name, args):
+    right = getattr(reference, name)(*args)
+    assert verify.assert_accurate(name, args, right).verdict == "pass"
+    with pytest.raises(AssertionError, match="FAIL"):
+        verify.assert_accurate(name, args, right + 1)
+
+
+@pytest.mark.parametrize("row", [[1e-30, 2e-30], [1, 1e30], [1, -1e30]])
+def test_a_row_beyond_the_working_range_still_only_warns(row):
+    assert verify.assert_accurate("l2_norm", [np.float32(row)], np.float32(0)).verdict == "warn"

@@ -1,6 +1,7 @@
 """`assert_accurate`: judging a result that is already computed, a block at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,6 +14,7 @@ from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError
 from verify.judging.conclusion import Investigator, conclude
 from verify.judging.findings import Report, Section
+from verify.judging.grading import Symptom
 from verify.judging.judge import Judge
 from verify.judging.ledger import Ledger
 from verify.operation import Domain, Layout, Operation
@@ -76,14 +78,25 @@ def _judged(
     operation: Operation, dtype: Dtype, args: list[Any], got: Array, judge: Judge
 ) -> Section:
     ledger = Ledger(judge)
-    record_in_blocks(ledger, operation, dtype, args, got)
+    record_in_blocks(ledger, operation, dtype, args, got, is_users_data=True)
     return conclude(ledger, dtype.name, "value", Investigator(got.dtype.name))
 
 
 def record_in_blocks(
-    ledger: Ledger, operation: Operation, dtype: Dtype, args: list[Any], got: Array, name: str = ""
+    ledger: Ledger,
+    operation: Operation,
+    dtype: Dtype,
+    args: list[Any],
+    got: Array,
+    name: str = "",
+    *,
+    is_users_data: bool,
 ) -> None:
-    """Judges the items that are in the domain. `name` says which of the user's arrays this is."""
+    """Judges the items that are in the domain. `name` says which of the user's arrays this is.
+
+    The search keeps its rows wholly in the working range, but real data does not: a long float16
+    row nearly always holds a subnormal. Such a stray entry must not excuse a wrong result.
+    """
     shape = np.shape(args[0])
     batch = {Layout.ELEMENTWISE: shape, Layout.MATRIX: ()}.get(operation.layout, shape[:-1])
 
@@ -96,11 +109,24 @@ def record_in_blocks(
             inputs = [x if isinstance(x, float) else x[index] for x in args]
             case = Case.from_inputs(operation, dtype, inputs)
             table = case.table([np.asarray(got[index], np.float64)])
-        if not case.judgeable.all():
-            kept = np.flatnonzero(case.judgeable)
-            case, table, flat = case.take(kept), table[kept], flat[kept]
-        if len(flat):
-            ledger.record(case, table, partial(origin, flat))
+        strays = np.zeros(case.count, bool)
+        if is_users_data:
+            strays[_wrong_beside_strays(ledger.judge, case, table)] = True
+        for chosen, inside in (case.judgeable & ~strays, False), (strays, True):
+            if (kept := np.flatnonzero(chosen)).size:
+                part = case if chosen.all() else case.take(kept)
+                part = replace(part, deemed_inside=True) if inside else part
+                ledger.record(part, table[kept], partial(origin, flat[kept]))
+
+
+def _wrong_beside_strays(judge: Judge, case: Case, got: Array) -> Array:
+    """The wrong items that only negligible entries put outside the working range."""
+    items = np.flatnonzero(case.judgeable & ~case.in_working_range)
+    if items.size:
+        items = items[case.of_working_size[items]]
+    if items.size:
+        items = items[judge(case.take(items), got[items]).symptom >= Symptom.INVARIANT]
+    return items
 
 
 def _blocks(batch: tuple[int, ...], size: int) -> Iterator[tuple[Array, Any]]:

@@ -20,7 +20,7 @@ class Case:
 
     An element is a row of length 1, and a label a one-hot row of booleans. Scalar arguments are
     Python floats. `batch` is the shape that the subject sees in place of the first axis. With an
-    `upstream`, the case asks for gradients.
+    `upstream`, the case asks for gradients. `deemed_inside` puts it in the working range.
     """
 
     operation: Operation
@@ -28,6 +28,7 @@ class Case:
     args: tuple[Any, ...]
     batch: tuple[int, ...]
     upstream: Array = None
+    deemed_inside: bool = False
 
     @classmethod
     def from_inputs(
@@ -189,8 +190,30 @@ class Case:
     def in_working_range(self) -> Array:
         low, high = self.dtype.working_range
         inside = [((s == 0) | (s >= low) & (s <= high)).all(axis=1) for s in self._magnitudes]
+        return np.all(inside, axis=0) & self._has_full_rank | self.deemed_inside
+
+    @property
+    def _has_full_rank(self) -> bool:
         rank_tolerance = 2 * self.dtype.unit_roundoff * self.length
-        return np.all(inside, axis=0) & (self.condition == 1 or self.condition * rank_tolerance < 1)
+        return self.condition == 1 or self.condition * rank_tolerance < 1
+
+    @property
+    def of_working_size(self) -> Array:
+        """For each item, whether the largest entry of each argument is in the working range.
+
+        A hugely negative logit beside a larger one is a mask, and does not count.
+        """
+        low, high = self.dtype.working_range
+        inside = np.full(self.count, self._has_full_rank)
+        for array, domain in self.arrays():
+            rows = array.reshape(self.count, -1)
+            sizes = np.abs(rows)
+            if domain is Domain.LOGITS:
+                masks = (rows < -high) | self.masks(rows, domain)
+                sizes[masks & ~masks.all(axis=1, keepdims=True)] = 0
+            largest = sizes.max(axis=1)
+            inside &= (largest == 0) | (largest >= low) & (largest <= high)
+        return inside
 
     @cached_property
     def judgeable(self) -> Array:

@@ -83,8 +83,9 @@ def check(
 
 def _judged(manifest: Manifest, answered: list[_Answered], judge: Judge) -> Section:
     ledger = Ledger(judge)
+    record = partial(record_in_blocks, is_users_data=manifest.seed is None)
     for case, args, got in answered:
-        record_in_blocks(ledger, manifest.operation, manifest.dtype, args, got, case)
+        record(ledger, manifest.operation, manifest.dtype, args, got, case)
     return conclude(ledger, manifest.dtype.name, "value")
 
 
