@@ -11,6 +11,9 @@ Array: TypeAlias = NDArray[Any]
 
 def any_array(value: ArrayLike, name: str) -> Array:
     """`value` as an array of whatever it holds."""
+    # The first two tests spare plain input the import of numpy.ma.
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise ValueError(f"{name} must have no masked entries: remove or fill them first")
     try:
         return np.asarray(value)
     except ValueError as error:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, float_dtype, generator, rounded
+from reference._arrays import Array, any_array, count, float_dtype, generator, rounded
 from reference._chain_graph import distances, period_at
 from reference._chain_inputs import (
     closed_class,
@@ -84,7 +84,7 @@ def simulate_chain(T: ArrayLike, start: ArrayLike, steps: int, rng: np.random.Ge
     array([0, 1, 0, 1, 0])
     """
     cumulative = transition_matrix(T).T.cumsum(axis=1)
-    starts = np.asarray(start)
+    starts = any_array(start, "start")
     if starts.dtype.kind not in "iu" or np.any((starts < 0) | (starts >= len(cumulative))):
         raise ValueError(f"start must hold states, integers from 0 to {len(cumulative) - 1}")
     steps, rng = count(steps, "steps", least=0), generator(rng)

@@ -7,7 +7,7 @@ sum(upstream * NAME(*args)).
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, real_array, rounded
+from reference._arrays import Array, any_array, float_dtype, real_array, rounded
 from reference._probabilities import unit_totals
 from reference._rows import not_nan, rows, same_shape, upstream_for, upstream_per_row
 from reference._wide import Real, exp, is_top, narrowed, plain, row_sum, where, widened
@@ -301,10 +301,7 @@ def _through_softmax(w: Real, p: Real) -> Real:
 
 
 def _label_column(labels: ArrayLike, logits: Array) -> Array:
-    try:
-        labels = np.asarray(labels)
-    except ValueError as error:
-        raise ValueError("labels must be a rectangular array of integers") from error
+    labels = any_array(labels, "labels")
     if labels.dtype.kind not in "iu" and labels.size:  # NumPy takes an empty list for floats
         raise ValueError(f"labels must be integers, not {labels.dtype}")
     if labels.shape != logits.shape[:-1]:

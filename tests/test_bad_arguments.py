@@ -35,12 +35,21 @@ X, Y = [[0], [1]], [0, 1]
         ("observed", "condition_joint", ([0.5, 0.5], [0])),
         ("best", "early_stopping_step", (0.25, Y, 0.5)),
         ("trainers", "pretrain_stack", (X, 2)),
+        ("x", "sample_mean", (np.ma.masked_array([1, 200], [0, 1]),)),
+        ("x", "softmax", (np.ma.masked_array([1, 200], [0, 1]),)),
+        ("labels", "classification_accuracy", (Y, np.ma.masked_array(Y, [0, 1]))),
+        ("labels", "cross_entropy", (np.eye(2), np.ma.masked_array(Y, [0, 1]))),
+        ("start", "simulate_chain", (np.eye(2), RAGGED, 1, RNG)),
         ("sizes", "joint_table_parameters", (3,)),
     ],
 )
 def test_the_argument_is_named(name, function, arguments):
     with pytest.raises(ValueError, match=rf"^{name} must"):
         getattr(reference, function)(*arguments)
+
+
+def test_a_mask_that_hides_nothing_is_accepted():
+    assert reference.sample_mean(np.ma.masked_array([1, 3])) == 2
 
 
 def test_autoencoder_options_are_named():

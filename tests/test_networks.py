@@ -206,7 +206,7 @@ def test_divergence_is_an_error(batch_size, step_size):
         (lambda: mlp_forward(LINE, [[1, 2]]), "X has 2 columns"),
         (lambda: mlp_forward(LINE, [[np.inf]]), "X must be finite"),
         (lambda: mlp_forward([Layer([[1e200]], [0])], [[1e200]]), r"layers\[0\] is not finite"),
-        (lambda: reference.mlp_backward([1], mlp_forward(LINE, [[1]])), "upstream has shape"),
+        (lambda: reference.mlp_backward([1], mlp_forward(LINE, [[1]])), "upstream must have shape"),
         (lambda: reference.mlp_unflatten([1], LINE), "parameters has 1"),
         (lambda: mlp_loss(LINE, [[1]], [[np.nan]], "mean_squared_error"), "y must be finite"),
         (lambda: mlp_loss(LINE, [[1]], [[1], [2]], "mean_squared_error"), "y has shape"),
