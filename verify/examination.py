@@ -139,7 +139,8 @@ class Examination(Investigator):
         shrinker = self._shrinker(recurs, bool(case.in_working_range.all()), calls)
         if mishap.kind != "crash" or case.size > 24:
             case = shrinker.rounder(shrinker.shorter(shrinker.fewer_items(case)))
-        example = Example(case.inputs(), case.upstream_input(), reproducer=self.reproducer(case))
+        reproducer = script(self._subject, case, mishap.kind)
+        example = Example(case.inputs(), case.upstream_input(), reproducer=reproducer)
         diagnosis = _REMEDIES.get(mishap.kind)
         if mishap.kind not in FATAL:
             diagnosis = diagnosis or only_at_rank(incident.extent, self._ledger.tried)

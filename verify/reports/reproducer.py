@@ -19,7 +19,8 @@ _IMPORTS = {
 }
 
 
-def script(subject: Subject, case: Case) -> str:
+def script(subject: Subject, case: Case, kind: str = "") -> str:
+    """It prints the result, and more for a `kind` of fault that one result does not show."""
     framework, dtype, target = subject.framework, case.dtype.name, subject.target
     lines = ["import numpy as np", *_IMPORTS[framework]]
     if dtype == "bfloat16" and framework in ("numpy", "autograd"):
@@ -32,23 +33,39 @@ def script(subject: Subject, case: Case) -> str:
     passed = [f"{k}={v}" if _is_name(k) else f"**{{{k!r}: {v}}}" for k, v in keywords.items()]
     if subject.description["is_class"] and not by_hand:
         function, passed = f"{function}({', '.join(passed)})", []
+    if subject.description["is_torch_module"] and not by_hand:
+        function += f".to({target.device or 'cpu'!r}, torch.{dtype})"
     names = [name if _is_name(name) else f"x{i}" for i, name in enumerate(case.operation.arguments)]
     for name, value, domain in zip(names, case.inputs(), case.operation.domains, strict=True):
         lines.append(f"{name} = {_argument(subject, case, value, domain)}")
     call = f"{function}({', '.join(['upstream'] * bool(by_hand) + names + passed)})"
     if case.upstream is not None:
         lines.append(f"upstream = {_argument(subject, case, case.upstream_input(), Domain.REAL)}")
-    if case.upstream is not None and not by_hand:
+    if differentiates := case.upstream is not None and not by_hand:
         leaves = ", ".join(names[: case.operation.differentiated])
         if framework == "torch":
             lines += [f"{name}.requires_grad_()" for name in leaves.split(", ")]
-            call = f"torch.autograd.grad({call}, [{leaves}], upstream)"
+            sources = f"[{leaves}]"
+            if subject.changes_inputs:
+                lines.append(f"_leaves = {sources}  # these cannot be changed in place")
+                lines += [f"{name} = {name}.clone()" for name in leaves.split(", ")]
+                sources = "_leaves"
+            call = f"torch.autograd.grad({call}, {sources}, upstream, materialize_grads=True)"
         elif framework == "jax":
             call = f"jax.vjp(lambda {leaves}: {call}, {leaves})[1](upstream)"
         else:
             places = tuple(range(case.operation.differentiated))
             call = f"autograd.make_vjp(lambda {leaves}: {call}, {places})({leaves})[0](upstream)"
-    return "\n".join([*dict.fromkeys(lines), f"print({call})"])
+    shown = [f"print({call})"] * (2 if kind == "nondeterministic" else 1)
+    if kind == "changed-input":
+        arrays = ", ".join(names + ["upstream"] * (case.upstream is not None))
+        shown = [f"print('before:', {arrays})", call, f"print('after: ', {arrays})"]
+    elif not kind and framework == "torch" and case.size <= 64:  # a tensor prints four decimals
+        listed = f"[g.tolist() for g in {call}]" if differentiates else f"{call}.tolist()"
+        shown = [f"print({call if by_hand else listed})"]
+    elif not kind and framework != "torch" and dtype == "float64":
+        shown = [f"with np.printoptions(precision=17): print({call})"]
+    return "\n".join([*dict.fromkeys(lines), *shown])
 
 
 def _is_name(text: str) -> bool:

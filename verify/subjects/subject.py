@@ -83,7 +83,7 @@ class Subject:
 
     def __init__(self, target: Target, operation: Operation, probe: Case | None) -> None:
         self.target, self._operation = target, operation
-        self.hung = False
+        self.hung = self.changes_inputs = False
         self._channel: InProcess | Worker | None = None
         self._keywords: Mapping[str, Any] | None = None
         self.framework = target.framework or ""
@@ -113,6 +113,7 @@ class Subject:
         answer = self._answer(case)
         mishap = None
         if "changed" in answer:
+            self.changes_inputs = True
             mishap = Mishap("changed-input", f"It changed its argument {answer['changed']}.")
         if "results" not in answer:
             refuses = self._refuses(answer, case.dtype.name)

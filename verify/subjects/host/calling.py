@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from . import Refusal, inference, loading
-from .frameworks import FRAMEWORKS, Function, NumPy, as_numpy, first_changed, is_real
+from .frameworks import (
+    FRAMEWORKS,
+    Function,
+    NumPy,
+    as_numpy,
+    first_changed,
+    is_real,
+    is_torch_module,
+)
 
 _AXIS_NAMES = ("axis", "dim")
 
@@ -56,6 +64,7 @@ class Host:
             if self._vjp
             else {},
             "is_class": self._is_class,
+            "is_torch_module": is_torch_module(self._function),
             "has_signature": self._is_class or _signature(self._function) is not None,
         }
 

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -74,11 +74,10 @@ class Torch(NumPy):
         """The caller's inference mode would rule gradients out."""
         return self._torch.inference_mode(False)
 
-    def adapted(self, function: Function, dtype: str) -> Function:
-        if isinstance(function, self._torch.nn.Module):
-            moved: Function = copy.deepcopy(function).to(self._device, getattr(self._torch, dtype))
-            return moved
-        return function
+    def adapted(self, function: Any, dtype: str) -> Function:
+        if is_torch_module(function):
+            function = copy.deepcopy(function).to(self._device, getattr(self._torch, dtype))
+        return cast(Function, function)
 
     def array(self, values: Any) -> Any:
         if values.dtype != ml_dtypes.bfloat16:
@@ -142,6 +141,11 @@ def as_numpy(value: Any) -> Any:
     if value.dtype == torch.bfloat16:
         return value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return value.numpy(force=True)
+
+
+def is_torch_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 def is_real(array: Any) -> bool:
