@@ -82,7 +82,8 @@ def _padding(e: Evidence) -> Diagnosis | None:
     between = any(min(wrong) < n < max(wrong) for n in right)
     if not (e.case.operation.acts_on_rows and between and block >= 4 and block.bit_count() == 1):
         return None
-    if any(n % block == 0 for n in wrong):
+    # Overflow at large inputs can miss some lengths by chance.
+    if any(n % block == 0 for n in wrong) or (not e.is_finite and e.failing.least >= 4):
         return None
     return Diagnosis(
         f"Rows whose length is a multiple of {block} are right: the last block is dropped, or its"
@@ -243,8 +244,10 @@ def _offset(e: Evidence) -> Diagnosis | None:
     if not case.terms_summed or x.shape[-1] < 2 or not case.operation.domains[0].is_unbounded:
         return None
     close = np.all(np.ptp(x, axis=-1) * 4 < np.abs(x).min(axis=-1))
-    if not close or any(map(e.is_wrong, spread)) or not (e.is_finite or e.extent.least < 8):
+    if not close or any(map(e.is_wrong, spread)):
         return None
+    if not (e.is_finite or e.extent.least < 8 or all(map(e.is_right, spread))):
+        return None  # it may as well be overflow
     return Diagnosis("Cancellation under an offset: large, nearly equal numbers are subtracted.")
 
 
