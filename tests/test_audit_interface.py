@@ -289,3 +289,67 @@ def test_a_stray_entry_does_not_excuse_a_wrong_result(name, args):
 @pytest.mark.parametrize("row", [[1e-30, 2e-30], [1, 1e30], [1, -1e30]])
 def test_a_row_beyond_the_working_range_still_only_warns(row):
     assert verify.assert_accurate("l2_norm", [np.float32(row)], np.float32(0)).verdict == "warn"
+
+
+def test_the_report_says_what_the_options_did_not_do():
+    report = audit("tanh", np.tanh, max_length=8, range=(1e13, 1.00000001e14))
+    assert report.excluded == ("inputs outside [1e+13, 100000001000000.0]",)
+    assert "maximum length had no effect" in str(report)
+    assert "No float32 input was in the working range" in str(report)
+    report = audit("entropy", reference.entropy, max_length=2, range=(0, 0.5), budget=2**23)
+    assert report.excluded == ("rows longer than 2",)
+    assert "range had no effect" in str(report)
+    assert "relative errors of 50%" in str(report)
+
+
+@pytest.mark.parametrize("function", [np.tanh, "numpy:tanh"])
+def test_any_timeout_is_accepted(function):
+    assert verify.audit("tanh", function, dtypes=["float16"], timeout=1e30).verdict == "pass"
+
+
+def printed_by(finding, f):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(finding.reproducer, {"f": f})
+    return output.getvalue()
+
+
+def test_scripts_show_faults_beside_the_numbers():
+    calls = itertools.count()
+    for kind, f in (
+        ("changed-input", lambda x: np.tanh(x, out=x)),
+        ("nondeterministic", lambda x: np.tanh(x) + next(calls)),
+    ):
+        finding = next(seen for seen in audit("tanh", f).findings if seen.kind == kind)
+        text = printed_by(finding, f).replace("before:", "").replace("after: ", "")
+        assert text[: len(text) // 2] != text[len(text) // 2 :]
+        assert finding.reproducer.count("print(") == 2
+
+
+def test_torch_scripts_make_the_call_that_the_audit_made():
+    torch = pytest.importorskip("torch")
+    for name, f in (
+        ("relu", torch.nn.PReLU()),
+        ("tanh", lambda x: x.tanh_()),
+        ("mean_squared_error", lambda a, b: ((a - b.detach()) ** 2).mean(-1)),
+    ):
+        report = verify.audit(name, f, framework="torch", dtypes=["float64"], max_length=4)
+        assert report.verdict == "fail"
+        for finding in report.findings:
+            printed = printed_by(finding, f)
+            assert finding.got is None or repr(float(finding.got[finding.index])) in printed
+
+
+def test_overflow_and_cancellation_are_not_mistaken_for_other_causes():
+    def cause(name, f, dtype, kind):
+        report = verify.audit(name, f, dtypes=[dtype], max_length=40, framework="numpy")
+        return next(finding.cause for finding in report.findings if finding.kind == kind)
+
+    def one_pass(x):
+        mean = x.mean(-1, keepdims=True)
+        return (x - mean) / np.sqrt((x * x).mean(-1, keepdims=True) - mean * mean + 1e-5)
+
+    squares = cause(
+        "mean_squared_error", lambda a, b: ((a - b) ** 2).mean(-1), "float16", "infinity"
+    )
+    assert squares.startswith("Overflow")
+    assert cause("layer_norm", one_pass, "float64", "nan").startswith("Cancellation")

@@ -93,6 +93,9 @@ def audit(
         operation, function = None, cast(Function, operation)
     if function is None:
         raise UsageError("Give an operation and the function to audit.")
+    for name, mapping in ("params", params), ("kwargs", kwargs):
+        if not isinstance(mapping or {}, Mapping):
+            raise UsageError(f"{name} must be a dictionary, not {mapping!r}.")
     params = dict(params or {})
     operation = chosen_operation(operation, formula, scale).with_parameters(params)
     write = report_writer(json, html)
@@ -133,8 +136,12 @@ def audit(
         strict,
         budget,
         dict(operation.parameters),
-        tuple(contract.exclusions()),
-        tuple(_untried(operation, chosen, asked, max_length)),
+        tuple(contract.exclusions(operation)),
+        (
+            *contract.idle_limits(operation),
+            *_untried(operation, chosen, asked, max_length),
+            *_blind_spots(sections, budget),
+        ),
     )
     _require_evidence(report)
     write(report)
@@ -181,7 +188,8 @@ def _examine(
     )
     section = examination.run(found, dtype.name, check)
     if section.status == "pass" and not section.judged:
-        return Section(dtype.name, check, "not-run", notes=("No input keeps to the contract.",))
+        why = "keeps to the contract" if contract.exclusions(operation) else "is in the domain"
+        return Section(dtype.name, check, "not-run", notes=(f"No input {why}.",))
     return section
 
 
@@ -227,6 +235,21 @@ def _untried(
     for check in chosen if operation.acts_on_rows else ():
         if (longest := operation.longest_row(check)) < min(max_length or 2**17, 2**17):
             yield f"The {check} was tried on rows of up to {longest}, since its bound is derived."
+    if operation.acts_on_rows and max_length and max_length > 2**17:
+        yield f"No row longer than {2**17} is ever tried."
+
+
+def _blind_spots(sections: list[Section], budget: float | None) -> Iterable[str]:
+    """Where the options leave an audit little chance to fail a wrong function."""
+    judged = [section for section in sections if section.judged]
+    for name in dict.fromkeys(section.dtype for section in judged):
+        if all(s.largest_excess is None for s in judged if s.dtype == name):
+            yield (
+                f"No {name} input was in the working range, so a wrong result could only warn:"
+                " use --strict."
+            )
+        if budget and (relative := budget * DTYPES[name].unit_roundoff) > 0.1:
+            yield f"In {name}, this budget allows relative errors of {relative:.0%} and more."
 
 
 def _require_evidence(report: Report) -> None:

@@ -1,6 +1,6 @@
 """The limits that a kernel states for itself. What they exclude is not tried."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.errors import UsageError, whole_number
+from verify.operation import Layout, Operation
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,29 @@ class Contract:
                 kept &= (inside | case.masks(array, domain)).reshape(case.count, -1).all(axis=1)
         return kept
 
-    def exclusions(self) -> list[str]:
+    def exclusions(self, operation: Operation) -> list[str]:
+        """What was left out. A limit that has no hold on the operation excludes nothing."""
         excluded = []
-        if self.range:
-            excluded.append(f"inputs outside [{self.range[0]:g}, {self.range[1]:g}]")
-        if self.max_length:
-            excluded.append(f"rows longer than {self.max_length}")
+        if self.range and _has_unbounded(operation):
+            excluded.append(f"inputs outside [{_exact(self.range[0])}, {_exact(self.range[1])}]")
+        if self.max_length and operation.layout is not Layout.ELEMENTWISE:
+            longer = "matrices with a side" if operation.problems else "rows"
+            excluded.append(f"{longer} longer than {self.max_length}")
         if not self.masks:
             excluded.append("masks")
-        return excluded + [f"{name} other than {x:g}" for name, x in self.scalars.items()]
+        return excluded + [f"{name} other than {_exact(x)}" for name, x in self.scalars.items()]
+
+    def idle_limits(self, operation: Operation) -> Iterator[str]:
+        if self.range and not _has_unbounded(operation):
+            yield f"The range had no effect: {operation.name} has no unbounded argument."
+        if self.max_length and operation.layout is Layout.ELEMENTWISE:
+            yield f"The maximum length had no effect: {operation.name} has no rows."
+
+
+def _has_unbounded(operation: Operation) -> bool:
+    return any(domain.is_unbounded for domain in operation.domains)
+
+
+def _exact(number: float) -> str:
+    short = f"{number:g}"
+    return short if float(short) == number else repr(number)

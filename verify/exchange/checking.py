@@ -74,7 +74,7 @@ def check(
         strict=strict,
         budget=budget,
         parameters=dict(manifest.operation.parameters),
-        excluded=tuple(manifest.contract.exclusions()),
+        excluded=tuple(manifest.contract.exclusions(manifest.operation)),
         notes=tuple(notes),
     )
     write(report)

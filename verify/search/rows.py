@@ -183,10 +183,10 @@ def companion(source: Source, first: Array, domain: Domain) -> Array:
     rows = source.mixed(unrelated, shifted, near, near, first, 0)
     rows[:_PLAIN_ROWS] = shifted[:_PLAIN_ROWS]
     rows[:_PLAIN_ROWS, -1] += 2 * np.sqrt(shape[1])
-    rows = np.where(rows == -np.inf, rows, source.settled(rows, domain))
+    settled = source.settled(rows, domain)
     if lone := _lone_entry(source, shape[1], domain):
-        rows[:4:3] = lone[0]
-    return rows
+        settled[:4:3] = lone[0]
+    return np.where(rows == -np.inf, rows, settled)
 
 
 def _labels(source: Source, logits: Array) -> Array:

@@ -28,6 +28,8 @@ importlib.import_module(spec.name + ".serving").serve(int(descriptor), int(paren
 """
 _LAST_WORDS = 4000
 """How many bytes of a dead worker's output are kept."""
+_LONGEST_WAIT = 2e6
+"""Seconds. The system's timers overflow soon after."""
 
 
 class Lost(Exception):
@@ -79,7 +81,7 @@ def _alarm_after(seconds: float | None) -> Iterator[None]:
         raise _Alarm
 
     previous = signal.signal(signal.SIGALRM, ring)
-    pending = signal.setitimer(signal.ITIMER_REAL, seconds)
+    pending = signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_WAIT))
     try:
         yield
     finally:
@@ -114,7 +116,7 @@ class Worker:
         self._output.truncate(0)
         try:
             self._connection.send((method, arguments))
-            if not self._connection.poll(timeout):
+            if not self._connection.poll(timeout and min(timeout, _LONGEST_WAIT)):
                 raise self._silence(timeout)
             refusal, answer = self._connection.recv()
         except (EOFError, OSError):
