@@ -134,8 +134,8 @@ def failures_page(report, failures):
     yield (
         f"These are the {len(failures)} failures behind the [survey's matrix](survey.md#results)."
         " Each gives the library's result, then the true value and the error allowed."
-        " `tools/survey_pages.py` writes this page. It runs every reproducer, and checks that it gives"
-        " exactly the result quoted. Another processor may give other last digits."
+        " `tools/survey_pages.py` writes this page. It runs every reproducer, and checks that it"
+        " gives exactly the result quoted. Another processor may give other last digits."
     )
     for library in report["libraries"]:
         own = [finding for finding in failures if finding["library"] == library["name"]]
