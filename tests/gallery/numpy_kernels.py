@@ -35,7 +35,7 @@ def sigmoid_branching_on_the_first_entry(x):
     return 1 / (1 + np.exp(-x)) if x.flat[0] >= 0 else np.exp(x) / (1 + np.exp(x))
 
 
-@fails("softplus", "float32", cause="Only large")
+@fails("softplus", "float32", cause="Only one input")
 def softplus_with_a_gap_between_branches(x):
     return np.select([x < -20, abs(x) < 20, x > 20], [np.exp(x), np.log1p(np.exp(x)), x])
 
@@ -110,7 +110,7 @@ def softmax_on_a_grid_of_1024_rows(x):
     return out.reshape(x.shape)
 
 
-@fails("softmax", "float32", cause="or more go wrong")
+@fails("softmax", "float32", cause="longer ones are right")
 def softmax_with_a_wrong_kernel_for_64(x):
     e = np.exp(x - top(x))
     return e / total(e[..., :32] if 32 < x.shape[-1] <= 64 else e)
@@ -147,13 +147,13 @@ def logsumexp_of_blocks(x):
     return plain(np.concatenate([plain(block) for block in blocks(x, 1024)], -1))[..., 0]
 
 
-@fails("logsumexp", "float32", cause="Only large")
+@fails("logsumexp", "float32")
 def logsumexp_dropping_small_terms(x):
     shift = np.where(np.isfinite(top(x)), top(x), 0)
     return (shift + np.log(total(np.where(x - shift < -12, 0, np.exp(x - shift)))))[..., 0]
 
 
-@fails("cross_entropy", "float32", cause="Only large")
+@fails("cross_entropy", "float32", cause="Cancellation")
 def cross_entropy_adding_the_maximum_back(x, labels):
     return (top(x) + np.log(total(np.exp(x - top(x)))))[..., 0] - at(x, labels)
 

@@ -170,7 +170,7 @@ def log_of_softmax(x):
     return np.log(softmax(x))
 
 
-@fails("log_softmax", "float32", cause="Only large")
+@fails("log_softmax", "float32", cause="Cancellation")
 def log_softmax_adding_the_maximum_back(x):
     return x - (top(x) + np.log(total(np.exp(x - top(x)))))
 

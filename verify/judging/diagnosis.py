@@ -113,7 +113,8 @@ def _long_rows(e: Evidence) -> Diagnosis | None:
         return None
     what = "rows of {} entries" if case.operation.acts_on_rows else "problems of size {}"
     seen = f"Only {what.format(shortest)} or more go wrong"
-    if (longest := max(e.failing.lengths)) * 16 < max(e.tried.lengths) and longest < 1024:
+    longest = max(e.failing.lengths)
+    if case.operation.acts_on_rows and longest * 16 < max(e.tried.lengths) and longest < 1024:
         sizes = what.format(f"{shortest} to {longest}" if shortest < longest else longest)
         return Diagnosis(f"Only {sizes} go wrong, and longer ones are right.", "")
     blocks = "a block is dropped or padded wrongly, or blocks are joined wrongly"
@@ -251,6 +252,11 @@ def _offset(e: Evidence) -> Diagnosis | None:
     return Diagnosis("Cancellation under an offset: large, nearly equal numbers are subtracted.")
 
 
+def _offset_at_worst(e: Evidence) -> Diagnosis | None:
+    """The smallest example may have shrunk until its offset is too slight to tell."""
+    return _offset(replace(e, smallest=e.worst))
+
+
 def _fanned(case: Case, end: float) -> Case:
     """With the entries multiplied by factors that go from 1 to `end`."""
     factors = iter(np.linspace(1, end, case.size).reshape(-1, case.length))
@@ -259,7 +265,7 @@ def _fanned(case: Case, end: float) -> Case:
 
 def _negative_rows(e: Evidence) -> Diagnosis | None:
     has_one_row = e.case.operation.acts_on_rows and len(e.case.arrays()) == 1
-    if not (has_one_row and e.x.size and e.x.max() <= 0):
+    if not (has_one_row and e.x.size and e.x.max() < 0):
         return None
     if not e.is_right(e.changed(lambda x: np.where(np.isinf(x), x, 1 - 2 * x))):
         return None
@@ -348,6 +354,7 @@ _FOR_FAILURES: tuple[_Rule, ...] = (
     _offset,
     _negative_rows,
     _overflow,
+    _offset_at_worst,
     _large_inputs,
 )
 _FOR_WARNINGS: tuple[_Rule, ...] = (_conditioning, _lost_digits, _overflow_alone, _extremes)
