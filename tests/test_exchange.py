@@ -324,3 +324,18 @@ def test_the_c_example(tmp_path):
         assert (result.exit_code, text in result.stdout) == (status, True), result.output
     inputs.write_bytes(inputs.read_bytes()[:-4])
     assert subprocess.run([program, "stable", inputs, outputs], check=False).returncode == 2
+
+
+def test_check_says_when_no_input_could_have_failed(tmp_path):
+    cases = verify.export("tanh", tmp_path / "in", dtype="float16", range=(1e-6, 1e-5))
+    save_file(solved(cases, np.ones_like), tmp_path / "out")
+    report = verify.check(tmp_path / "in", tmp_path / "out")
+    assert "No float16 input was in the working range" in str(report)
+
+
+def test_in_a_users_own_file_a_stray_subnormal_excuses_nothing(tmp_path):
+    described = {"format": "dlverify-inputs", "format_version": "1", "dtype": "float16"}
+    inputs = {"row.x": np.float16([[3, 4, 1e-6]])}
+    save_file(inputs, tmp_path / "in", described | {"operation": "l2_norm"})
+    save_file({"row": np.float16([7])}, tmp_path / "out")
+    assert verify.check(tmp_path / "in", tmp_path / "out").verdict == "fail"

@@ -140,7 +140,7 @@ def audit(
         (
             *contract.idle_limits(operation),
             *_untried(operation, chosen, asked, max_length),
-            *_blind_spots(sections, budget),
+            *blind_spots(sections, budget),
         ),
     )
     _require_evidence(report)
@@ -239,7 +239,7 @@ def _untried(
         yield f"No row longer than {2**17} is ever tried."
 
 
-def _blind_spots(sections: list[Section], budget: float | None) -> Iterable[str]:
+def blind_spots(sections: list[Section], budget: float | None) -> Iterable[str]:
     """Where the options leave an audit little chance to fail a wrong function."""
     judged = [section for section in sections if section.judged]
     for name in dict.fromkeys(section.dtype for section in judged):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from spec.arithmetic import Array
 from verify.accuracy import checked_inputs, record_in_blocks, value_shape
+from verify.auditing import blind_spots
 from verify.errors import UsageError
 from verify.exchange import tensors
 from verify.exchange.exporting import stored_type
@@ -64,6 +65,7 @@ def check(
     if not section.judged:
         raise UsageError(f"Nothing was judged: no input in {inputs} is in the domain of {name}.")
     notes = ["Only values were judged: files carry no gradient."]
+    notes += [*manifest.contract.idle_limits(manifest.operation), *blind_spots([section], budget)]
     if skipped := sum(answer.got.size for answer in answered) - section.judged:
         notes.append(f"{skipped:,} values were not judged: their true values are not known.")
     report = Report(
