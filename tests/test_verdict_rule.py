@@ -182,6 +182,8 @@ def test_assert_accurate_takes_tensors():
 def test_assert_accurate_says_what_it_did_not_judge():
     report = verify.assert_accurate("relu", [np.array([NAN, 1])], np.array([5, 1.0]))
     assert "1 values were not judged" in str(report)
+    with pytest.warns(UserWarning, match="2 values were not judged"):
+        verify.assert_accurate("entropy", [[[1, 1], [1, 1], [0, 1]]], [9, 9, 0])
     with pytest.raises(AssertionError, match="shape"):
         verify.assert_accurate("relu", [np.ones(3)], np.ones((1, 3)))
 

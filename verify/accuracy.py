@@ -1,5 +1,6 @@
 """`assert_accurate`: judging a result that is already computed, a block at a time."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,6 +61,8 @@ def assert_accurate(
         raise UsageError(f"Nothing was judged: no input is in the domain of {operation.name}.")
     skipped = got.size - section.judged
     notes = [f"{skipped:,} values were not judged: their inputs are NaN or not in the domain."]
+    if skipped > section.judged:  # a passing assertion prints nothing, so the note would be lost
+        warnings.warn(notes[0], stacklevel=2)
     report = Report(
         operation.name,
         "a given result",
