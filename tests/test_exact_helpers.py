@@ -10,7 +10,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import reference
-from reference import _active_set, _normal_equations, _rank, _symmetric, _wide
+from reference import _active_set, _elimination, _normal_equations, _rank, _symmetric, _wide
 from reference._dyadic import Dyadic, inner_products
 from reference._refinement import PositiveSystem, settled
 from reference._summation import exact_mean
@@ -220,3 +220,18 @@ def test_refinement_mends_a_slightly_wrong_active_set_solution(seed, ridge):
     v, _ = solver.solve()
     solver._v *= 1 + 1e-6
     assert_allclose(solver._refined(), v, 0, 1e-12)
+
+
+def test_an_ordinary_chain_needs_no_unbounded_exponents():
+    assert _elimination._in_floats(np.array([[1, 0.5], [1e-100, 0.5]])) is not None
+
+
+@pytest.mark.parametrize("entry", [1, 3, 2**70 + 1])
+def test_a_singular_system_ends_with_no_bound(entry):
+    G = Dyadic(np.array([[1, entry], [entry, entry**2]], object), 0)
+    assert PositiveSystem(G).log_inverse_norm == math.inf
+
+
+def test_a_nearly_singular_system_is_turned_as_often_as_it_needs():
+    G = Dyadic(np.array([[3**200, 5**100], [5**100, 5**200 // 3**200 + 1]], object), 0)
+    assert PositiveSystem(G).log_inverse_norm < math.inf

@@ -40,6 +40,7 @@ def test_an_extent_holds_only_what_it_saw():
     one = frozenset({1})
     assert at(0.5) == Extent(1, 0.5, 0.5, 0.5, INF, 0.5, frozenset({0}), one, 1, False, True)
     assert extent([[-INF]]) == Extent(1, 0, INF, 0, INF, 0, one, one, 1, True, False)
+    assert at(2).below_one == -INF
     problems = [(np.diag([1, small]), [1, 1]) for small in (0.125, 0.25, 0.0625)]
     assert extent(*problems, name="newton_step").least_condition == 4
 
@@ -97,6 +98,7 @@ def test_mild_condition_numbers(bad, tried, limit):
         ([0.5, 2], [0.03], "|x| <= 0.49"),
         ([0.5, 2], [0.03125], None),
         ([0, 1], [0.5], None),
+        ([0, 0.5], [0.03], None),
     ],
 )
 def test_bands_of_magnitude(bad, tried, band):

@@ -115,6 +115,7 @@ def test_a_cause_comes_with_its_remedy():
         ([relu([1, 2.0**50], [0, 9])], ["no warning seen in the working range"]),
         ([relu([1, 2.0**-50, 50], [0, 9, 9])], ["no failure seen for |x| <= 49"]),
         ([relu([2.0**50], [9])], []),
+        ([sigmoid([-30], [0])], []),
         ([maxout(3, 0), maxout(5, 9)], ["no failure seen on rows of up to 3 entries"]),
     ],
 )
@@ -148,6 +149,7 @@ def examples(*calls):
         # A clear error is worth a factor of 16 in magnitude.
         ([1, 12], [7.5, 8], 12, 12),
         ([1, 20], [7.5, 8], 1, 1),
+        ([1, 12], [7.5, 9], 12, 12),
     ],
 )
 @pytest.mark.parametrize("apart", [False, True])
@@ -262,6 +264,17 @@ def test_arb_confirms_about_130_values_of_a_call_and_at_least_one_row():
     got = rows[:, 0] * np.where(rows[:, 0] == 39, 1 + LIMIT / 2, 1)
     assert confirmed((case("maxout", rows), got)) == [[0, 8, 16, 24, 39]]
     assert confirmed(maxout(500, 0, 1), maxout(131, 0, 2), maxout(130, 0, 3)) == [[1], [3]]
+
+
+def test_a_warning_of_another_kind_leaves_no_region():
+    (failure,) = section(relu([1], [9])).findings
+    other = replace(failure, verdict="warn", kind="wrong-dtype")
+    assert section(relu([1], [0]), others=[other]).regions == ()
+
+
+def test_samples_rank_errors_that_are_allowed():
+    rows = case("softmax", [0, 0])
+    assert section((rows, [0.5, 0.5 + 2.0**-24])).samples.error == 2.0**-24
 
 
 def test_samples_show_each_item_by_its_worst_entry():

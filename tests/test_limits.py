@@ -159,7 +159,7 @@ LIMITS = {
         [1, 2**20],
         [2**20 + 1],
     ),
-    "category numbers": (
+    "category numbers from 0 to 2,": (
         lambda code: reference.categorical_naive_bayes([[code]], [0], categories=3),
         [0, 2],
         [-1, 0.5, 3, 4],
