@@ -43,14 +43,14 @@ def test_an_overflow_counts_only_if_it_is_certain():
 def test_only_unsettled_rows_are_tried_again():
     asked, before = [], ctx.prec
 
-    def cancelling(rows):
+    def canceling(rows):
         asked.append(rows.tolist())
         offsets = [arb(2) ** (0, 4300, 200, 1000)[row] for row in rows]
         return np.array([[arb(1), offset + arb(1) / 3 - offset] for offset in offsets], object)
 
-    assert certified(cancelling, 4, 0)[0].tolist() == [[1, 1 / 3]] * 4
+    assert certified(canceling, 4, 0)[0].tolist() == [[1, 1 / 3]] * 4
     assert asked == [[0, 1, 2, 3], [1, 2, 3], [1, 3], [1]]
-    certified(cancelling, 1, 0)
+    certified(canceling, 1, 0)
     assert (asked[4:], ctx.prec) == ([[0]], before)
 
 

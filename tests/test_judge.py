@@ -239,7 +239,7 @@ def test_an_input_that_flushing_takes_out_of_the_domain_is_excused():
     assert (Judge()(held, np.full((2, 4), NAN)).symptom > 0).tolist() == [False, True]
 
 
-def test_judgements_are_changed_only_in_copies():
+def test_judgments_are_changed_only_in_copies():
     wrong = Judge()(case(RELU, [1, 2]), np.c_[[5.0, 5]])
     right = Judge()(case(RELU, [2]), np.c_[[2.0]])
     for mended in (wrong.updated([1], right), excused(wrong, [1])):

@@ -1,4 +1,4 @@
-"""What a ledger keeps of its judgements, and the findings that it becomes."""
+"""What a ledger keeps of its judgments, and the findings that it becomes."""
 
 import math
 from dataclasses import replace
@@ -245,8 +245,8 @@ def confirmed(*calls):
     asked = []
 
     class Watched(Judge):
-        def confirm(self, judgement):
-            asked.append(judgement.case.args[0][:, 0].tolist())
+        def confirm(self, judgment):
+            asked.append(judgment.case.args[0][:, 0].tolist())
 
     recorded(*calls, judge=Watched())
     return asked

@@ -146,9 +146,9 @@ def test_the_screen_gives_what_the_judge_alone_would(name, function, vjp, start)
     case = question.case(inputs_of(question, span.numbers()))
     with Subject(Target(function, vjp, "numpy"), operation, None) as subject:
         tally = tally_of(subject, question, span, 0)
-        judgement = question.judge(case, subject(case).got)
-    kinds, plain = kinds_of(judgement), Tally()
-    plain.offer_peaks(judgement)
+        judgment = question.judge(case, subject(case).got)
+    kinds, plain = kinds_of(judgment), Tally()
+    plain.offer_peaks(judgment)
     assert tally.judged == case.count
     assert +tally.counts == Counter(kinds[kinds > 0].tolist())
     for key, peak in plain.peaks.items():

@@ -12,7 +12,7 @@ from verify.judging.diagnosis import only_at_rank
 from verify.judging.evidence import Diagnosis
 from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
-from verify.judging.grading import Judgement, Symptom
+from verify.judging.grading import Judgment, Symptom
 from verify.judging.judge import Judge
 from verify.judging.ledger import CLEARLY_WRONG, KINDS, Ledger, Sighting, kinds_of
 from verify.operation import Domain
@@ -158,18 +158,18 @@ class Examination(Investigator):
             traceback=mishap.traceback or None,
         )
 
-    def _judged(self, case: Case) -> Judgement | None:
+    def _judged(self, case: Case) -> Judgment | None:
         got = None if self._subject.hung else self._subject(case).got
         if got is None:
             return None
-        judgement = self._ledger.judge(case, got)
-        self._ledger.revise(judgement)
-        return judgement
+        judgment = self._ledger.judge(case, got)
+        self._ledger.revise(judgment)
+        return judgment
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         """A smaller and rounder call with the same fault. It keeps off the tolerance's edge."""
         least = sighting.excess / 2 if keep_excess else min(sighting.excess, CLEARLY_WRONG)
-        case, best = sighting.judgement.case, sighting
+        case, best = sighting.judgment.case, sighting
 
         def shows(candidate: Case, item: int = 0) -> bool:
             nonlocal best
@@ -198,18 +198,18 @@ class Examination(Investigator):
 
     def is_right_when_alone(self, sighting: Sighting) -> bool:
         """Vector and scalar code paths round differently, so a small error is no evidence."""
-        case = sighting.judgement.case
+        case = sighting.judgment.case
         erratic = any(kind == "nondeterministic" for kind, _ in self._incidents)
         if erratic or case.batch == (1,) or case.operation.problems or sighting.excess < 2:
             return False
-        if sighting.judgement.symptom[sighting.item] == Symptom.RELATIVE_ACCURACY:
+        if sighting.judgment.symptom[sighting.item] == Symptom.RELATIVE_ACCURACY:
             copies = self._judged(case.repeated(sighting.item))
             if copies is None or copies.symptom[sighting.item] != Symptom.NONE:
                 return False
         alone = self._judged(case.take([sighting.item]))
         return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
 
-    def experiment(self, case: Case) -> Judgement | None:
+    def experiment(self, case: Case) -> Judgment | None:
         valid = case.judgeable.all() and (case.in_working_range & self._contract.admits(case)).all()
         return self._judged(case) if valid else None
 

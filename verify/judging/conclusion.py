@@ -12,7 +12,7 @@ from verify.judging.diagnosis import diagnose
 from verify.judging.evidence import Evidence
 from verify.judging.extent import clean_regions
 from verify.judging.findings import Example, Finding, Section, worst_of
-from verify.judging.grading import Judgement, Symptom, broken_invariants
+from verify.judging.grading import Judgment, Symptom, broken_invariants
 from verify.judging.ledger import KINDS, Ledger, Sighting
 
 _SUMMARIES = {
@@ -36,7 +36,7 @@ class Investigator:
     def is_right_when_alone(self, sighting: Sighting) -> bool:
         return False
 
-    def experiment(self, case: Case) -> Judgement | None:
+    def experiment(self, case: Case) -> Judgment | None:
         """The subject judged on another case, if that is in its contract and the working range."""
         return None
 
@@ -59,7 +59,7 @@ def conclude(
     status = worst_of(finding.verdict for finding in findings)
     regions: list[str] = []
     if status != "pass" and ledger.bad[status].count and ledger.tried.count and not others:
-        example = next(iter(ledger.troubles.values())).picks["smallest"][1].judgement.case
+        example = next(iter(ledger.troubles.values())).picks["smallest"][1].judgment.case
         on_rows, word = example.operation.acts_on_rows, "failure" if status == "fail" else "warning"
         places = clean_regions(ledger.bad[status], ledger.tried, on_rows=on_rows)
         regions = [f"no {word} seen {place}" for place in places]
@@ -77,7 +77,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
     smallest = worst = _confirmed(ledger, investigator.reduced(first, kind, keep_excess=False))
     if furthest.excess > 2 * smallest.excess:
         worst = _confirmed(ledger, investigator.reduced(furthest, kind, keep_excess=True))
-    case, alone = smallest.judgement.case, smallest.alone
+    case, alone = smallest.judgment.case, smallest.alone
     evidence = Evidence(
         alone,
         alone if worst is smallest else worst.alone,
@@ -123,21 +123,21 @@ def finding(case: Case, smallest: Example, worst: Example, **details: Any) -> Fi
 
 def _confirmed(ledger: Ledger, sighting: Sighting) -> Sighting:
     exact = ledger.judge.confirm(sighting.alone)
-    return replace(sighting, judgement=sighting.judgement.updated([sighting.item], exact))
+    return replace(sighting, judgment=sighting.judgment.updated([sighting.item], exact))
 
 
 def _example(sighting: Sighting, investigator: Investigator) -> Example:
-    judgement, item = sighting.judgement, sighting.item
-    case = judgement.case
+    judgment, item = sighting.judgment, sighting.item
+    case = judgment.case
     with np.errstate(all="ignore"):
-        ratios = judgement.error[item] / judgement.allowed[item]
+        ratios = judgment.error[item] / judgment.allowed[item]
     column, start = int(np.argmax(ratios)), 0
     for which, shape in enumerate(case.result_shapes):  # noqa: B007
         width = prod(shape) // case.count
         if column < start + width:
             break
         start += width
-    tables = (judgement.got, judgement.expected, judgement.allowed)
+    tables = (judgment.got, judgment.expected, judgment.allowed)
     got, expected, allowed = (table[:, start : start + width].reshape(shape) for table in tables)
     return Example(
         case.inputs(),

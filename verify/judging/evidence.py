@@ -12,7 +12,7 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.judging.extent import Extent
-from verify.judging.grading import Judgement, Symptom
+from verify.judging.grading import Judgment, Symptom
 from verify.operation import Domain
 
 Change = Callable[[Array], Array]
@@ -25,9 +25,9 @@ class Diagnosis(NamedTuple):
     remedy: str | None = None
 
 
-def failed(judgement: Judgement) -> Array:
+def failed(judgment: Judgment) -> Array:
     """For each item, whether more than relative accuracy is lost."""
-    return judgement.symptom >= Symptom.INVARIANT
+    return judgment.symptom >= Symptom.INVARIANT
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class Evidence:
     keep to shapes that the subject has seen, since JAX compiles anew for each.
     """
 
-    smallest: Judgement
-    worst: Judgement
+    smallest: Judgment
+    worst: Judgment
     extent: Extent
     tried: Extent
     failing: Extent
-    ask: Callable[[Case], Judgement | None]
+    ask: Callable[[Case], Judgment | None]
     right_when_alone: bool = False
     result_dtype: str | None = None
 
@@ -82,7 +82,7 @@ class Evidence:
         return seen is not None and bool(failed(seen).any())
 
     @cached_property
-    def ordinary(self) -> Judgement | None:
+    def ordinary(self) -> Judgment | None:
         """The subject on small, random, well-conditioned inputs of size about 1."""
         case, rng = self.case, np.random.default_rng(0)
         operation = case.operation

@@ -23,7 +23,7 @@ class Symptom(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Judgement:
+class Judgment:
     """`got`, `expected`, `error` and `allowed` have a row for each item; the rest, one entry.
 
     At a kink, `expected` is the nearest acceptable gradient. Where the truth is not known it is
@@ -40,21 +40,21 @@ class Judgement:
     symptom: Array
     settled: Array
 
-    def take(self, items: Array) -> "Judgement":
-        return Judgement(self.case.take(items), *(table[items] for table in self._tables()))
+    def take(self, items: Array) -> "Judgment":
+        return Judgment(self.case.take(items), *(table[items] for table in self._tables()))
 
-    def updated(self, items: Array, other: "Judgement") -> "Judgement":
+    def updated(self, items: Array, other: "Judgment") -> "Judgment":
         """With the listed items as `other` judged them."""
         tables = [np.array(table) for table in self._tables()]
         for table, new in zip(tables, other._tables(), strict=True):
             table[items] = new
-        return Judgement(self.case, *tables)
+        return Judgment(self.case, *tables)
 
     def _tables(self) -> list[Array]:
         return [getattr(self, field.name) for field in fields(self)[1:]]
 
 
-def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: float) -> Judgement:
+def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: float) -> Judgment:
     """An item whose error is within a factor `doubt` of a limit is left unsettled."""
     case, (allowed, lenient, trusted) = rule.case, allowance
     with np.errstate(all="ignore"):
@@ -92,7 +92,7 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
             beyond = ratio.max(axis=1)
             clear = (excess[doubted] > doubt) & ((beyond > doubt) | (beyond * doubt <= 1))
             settled[doubted] = known[doubted].all(axis=1) & trusted[doubted] & clear
-    return Judgement(case, got, expected, error, allowed, excess, symptom, settled)
+    return Judgment(case, got, expected, error, allowed, excess, symptom, settled)
 
 
 def _symptoms(got: Array, beyond_scale: Array, steep: Array) -> Array:
@@ -122,8 +122,8 @@ def _invariants_hold(rule: Rule, got: Array) -> Array:
     return ~np.any([np.zeros(len(got), bool), *broken_invariants(rule, got).values()], axis=0)
 
 
-def excused(judgement: Judgement, items: Array) -> Judgement:
+def excused(judgment: Judgment, items: Array) -> Judgment:
     """With the listed items counted as right."""
-    symptom, excess = judgement.symptom.copy(), judgement.excess.copy()
+    symptom, excess = judgment.symptom.copy(), judgment.excess.copy()
     symptom[items], excess[items] = Symptom.NONE, 0
-    return replace(judgement, symptom=symptom, excess=excess)
+    return replace(judgment, symptom=symptom, excess=excess)

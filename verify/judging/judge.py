@@ -9,7 +9,7 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.errors import positive_number
-from verify.judging.grading import Judgement, Symptom, excused, grade
+from verify.judging.grading import Judgment, Symptom, excused, grade
 from verify.judging.truth import Rule, Truth, exact_truth, screened_truth
 
 T = TypeVar("T")
@@ -42,28 +42,28 @@ class Judge:
     def rule(self, case: Case) -> Rule:
         return Rule(case, self.budget or case.dtype.budget)
 
-    def __call__(self, case: Case, got: Array) -> Judgement:
+    def __call__(self, case: Case, got: Array) -> Judgment:
         """Judge `got`, a float64 table of results with a row for each item."""
-        judgement = self._as_given(case, got)
+        judgment = self._as_given(case, got)
         if case.dtype.floor < case.dtype.smallest_normal:
-            return judgement
+            return judgment
         # Hardware may read a subnormal input as zero.
-        wrong = np.flatnonzero((judgement.symptom > Symptom.NONE) & ~case.in_working_range)
+        wrong = np.flatnonzero((judgment.symptom > Symptom.NONE) & ~case.in_working_range)
         if not wrong.size:
-            return judgement
+            return judgment
         flushed, changed = case.take(wrong).flushed()
         forgiven = changed & ~flushed.judgeable
         again = np.flatnonzero(changed & flushed.judgeable)
         if again.size:
             forgiven[again] = self._as_given(flushed.take(again), got[wrong[again]]).symptom == 0
-        return excused(judgement, wrong[forgiven])
+        return excused(judgment, wrong[forgiven])
 
-    def confirm(self, judgement: Judgement) -> Judgement:
+    def confirm(self, judgment: Judgment) -> Judgment:
         """The same results judged by Arb, which must agree."""
-        if not self.may_screen(judgement.case):
-            return judgement
-        exact = replace(self, screens=False)(judgement.case, judgement.got)
-        if not np.array_equal(exact.symptom, judgement.symptom):
+        if not self.may_screen(judgment.case):
+            return judgment
+        exact = replace(self, screens=False)(judgment.case, judgment.got)
+        if not np.array_equal(exact.symptom, judgment.symptom):
             raise ScreenMisled
         return exact
 
@@ -73,29 +73,29 @@ class Judge:
         coarse = case.dtype.bits < 64 or case.terms_summed >= LONG_ROW
         return self.screens and coarse and reference is not None
 
-    def _as_given(self, case: Case, got: Array) -> Judgement:
+    def _as_given(self, case: Case, got: Array) -> Judgment:
         truth = screened_truth(case) if self.may_screen(case) else None
         if truth is None:
             return self._exactly(case, got)
         rule = self.rule(case)
         doubt = 2 if case.dtype.bits == 64 else 1 + 2.0**-20
-        judgement = grade(rule, got, truth, rule.allowance(truth.high), doubt)
-        unsettled = ~judgement.settled
+        judgment = grade(rule, got, truth, rule.allowance(truth.high), doubt)
+        unsettled = ~judgment.settled
         if case.dtype.bits == 64:
-            unsettled |= (judgement.symptom > Symptom.NONE) & ~case.in_working_range
+            unsettled |= (judgment.symptom > Symptom.NONE) & ~case.in_working_range
         items = np.flatnonzero(unsettled)
         if not items.size:
-            return judgement
-        return judgement.updated(items, self._exactly(case.take(items), got[items]))
+            return judgment
+        return judgment.updated(items, self._exactly(case.take(items), got[items]))
 
-    def _exactly(self, case: Case, got: Array) -> Judgement:
+    def _exactly(self, case: Case, got: Array) -> Judgment:
         rule, truth = self.rule(case), exact_truth(case)
-        judgement = grade(rule, got, truth, rule.allowance(truth.high), 1)
+        judgment = grade(rule, got, truth, rule.allowance(truth.high), 1)
         # At the ends of float64 a bound can underflow unnoticed. No bound excuses a NaN.
-        shaky = ~judgement.settled | ((case.dtype.bits == 64) & ~case.in_working_range)
-        items = np.flatnonzero(shaky & (judgement.excess > 1) & (judgement.symptom < Symptom.NAN))
+        shaky = ~judgment.settled | ((case.dtype.bits == 64) & ~case.in_working_range)
+        items = np.flatnonzero(shaky & (judgment.excess > 1) & (judgment.symptom < Symptom.NAN))
         if not items.size:
-            return judgement
+            return judgment
         rule, truth = self.rule(case.take(items)), Truth(truth.high[items], truth.low[items])
         allowance = rule.allowance(truth.high, wide=True)
-        return judgement.updated(items, grade(rule, got[items], truth, allowance, 1))
+        return judgment.updated(items, grade(rule, got[items], truth, allowance, 1))

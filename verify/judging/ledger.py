@@ -1,4 +1,4 @@
-"""Gathers the judgements of one check in one dtype, in memory that does not grow with them."""
+"""Gathers the judgments of one check in one dtype, in memory that does not grow with them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.judging.extent import Extent
 from verify.judging.findings import VERDICTS, Samples, Verdict
-from verify.judging.grading import Judgement, Symptom
+from verify.judging.grading import Judgment, Symptom
 from verify.judging.judge import Judge
 from verify.operation import Layout
 
@@ -35,10 +35,10 @@ _PLOTTED = 400
 _MOST_PLOTTED = 8000
 
 
-def kinds_of(judgement: Judgement) -> Array:
+def kinds_of(judgment: Judgment) -> Array:
     """For each item, an index into `KINDS`."""
-    symptom = judgement.symptom
-    inside = judgement.case.in_working_range | (symptom <= Symptom.NAN_AT_INFINITE_SLOPE)
+    symptom = judgment.symptom
+    inside = judgment.case.in_working_range | (symptom <= Symptom.NAN_AT_INFINITE_SLOPE)
     return np.where(inside, symptom, len(KINDS) - 1)
 
 
@@ -46,17 +46,17 @@ def kinds_of(judgement: Judgement) -> Array:
 class Sighting:
     """One item of a judged call."""
 
-    judgement: Judgement
+    judgment: Judgment
     item: int
     origin: str | None = None
 
     @property
     def excess(self) -> float:
-        return float(self.judgement.excess[self.item])
+        return float(self.judgment.excess[self.item])
 
     @property
-    def alone(self) -> Judgement:
-        return self.judgement.take(np.array([self.item]))
+    def alone(self) -> Judgment:
+        return self.judgment.take(np.array([self.item]))
 
 
 @dataclass
@@ -82,27 +82,27 @@ class Ledger:
         self._points: list[Array] = []
         self._confirmed_any = False
 
-    def record(self, case: Case, got: Array, origin: Origin = lambda _: None) -> Judgement:
+    def record(self, case: Case, got: Array, origin: Origin = lambda _: None) -> Judgment:
         """Judges the results. `origin(item)` says where in the user's data an item is."""
-        judgement = self.judge(case, got)
-        kinds, inside = kinds_of(judgement), case.in_working_range
-        self.judged += int(np.count_nonzero(~np.isnan(judgement.expected)))
-        self.largest_excess = float(judgement.excess.max(where=inside, initial=self.largest_excess))
+        judgment = self.judge(case, got)
+        kinds, inside = kinds_of(judgment), case.in_working_range
+        self.judged += int(np.count_nonzero(~np.isnan(judgment.expected)))
+        self.largest_excess = float(judgment.excess.max(where=inside, initial=self.largest_excess))
         self.tried.add(case, inside)
         for kind in np.flatnonzero(np.bincount(kinds)[1:]) + 1:
-            self._note(int(kind), judgement, np.flatnonzero(kinds == kind), origin)
-        self._confirm_some(judgement, np.flatnonzero(kinds == 0))
-        self._plot_some(judgement, kinds)
-        return judgement
+            self._note(int(kind), judgment, np.flatnonzero(kinds == kind), origin)
+        self._confirm_some(judgment, np.flatnonzero(kinds == 0))
+        self._plot_some(judgment, kinds)
+        return judgment
 
     def _mark(self, kind: int, case: Case, items: Array) -> None:
         """Notes where a fault was seen, so that no region is called clean that is not."""
         for verdict in ("warn", "fail")[: _LEVELS[kind] * (kind < len(KINDS) - 1)]:
             self.bad[verdict].add(case, items)
 
-    def revise(self, judgement: Judgement) -> None:
+    def revise(self, judgment: Judgment) -> None:
         """Takes in a call made while shrinking: it can widen what is known, but is not counted."""
-        case, kinds = judgement.case, kinds_of(judgement)
+        case, kinds = judgment.case, kinds_of(judgment)
         for kind in map(int, np.unique(kinds)):
             self._mark(kind, case, kinds == kind)
             if trouble := self.troubles.get(kind):
@@ -110,11 +110,11 @@ class Ledger:
                 trouble.extent.add(case, kinds == kind)
                 trouble.extent.count = count
 
-    def _note(self, kind: int, judgement: Judgement, items: Array, origin: Origin) -> None:
-        case, trouble = judgement.case, self.troubles.setdefault(kind, Trouble())
+    def _note(self, kind: int, judgment: Judgment, items: Array, origin: Origin) -> None:
+        case, trouble = judgment.case, self.troubles.setdefault(kind, Trouble())
         trouble.extent.add(case, items)
         self._mark(kind, case, items)
-        size, excess = case.magnitude[items], judgement.excess[items]
+        size, excess = case.magnitude[items], judgment.excess[items]
         # The simplest item is short, unmasked, near 1 in size and clearly wrong.
         oddness = np.abs(np.log2(np.where(size > 0, size, 1))) + 1e4 * case.masked[items]
         oddness += 4.0 * (excess < CLEARLY_WRONG)
@@ -128,29 +128,29 @@ class Ledger:
             ("smallest", small, items[simplest]),
             ("worst", bad, items[worst]),
         ):
-            trouble.offer(role, rank, Sighting(judgement, int(item), origin(int(item))))
+            trouble.offer(role, rank, Sighting(judgment, int(item), origin(int(item))))
 
-    def _confirm_some(self, judgement: Judgement, passed: Array) -> None:
-        case = judgement.case
+    def _confirm_some(self, judgment: Judgment, passed: Array) -> None:
+        case = judgment.case
         count = _CONFIRMED_VALUES * case.count // case.size or int(not self._confirmed_any)
         if passed.size and count and self.judge.may_screen(case):
-            closest = passed[np.argmax(judgement.excess[passed])]
+            closest = passed[np.argmax(judgment.excess[passed])]
             spaced = passed[:: max(1, passed.size // min(count, 32))][: count - 1]
-            self.judge.confirm(judgement.take(np.union1d(spaced, closest)))
+            self.judge.confirm(judgment.take(np.union1d(spaced, closest)))
             self._confirmed_any = True
 
-    def _plot_some(self, judgement: Judgement, kinds: Array) -> None:
-        case = judgement.case
+    def _plot_some(self, judgment: Judgment, kinds: Array) -> None:
+        case = judgment.case
         count = _PLOTTED * (5 if case.count > 2000 else 1)
         items = np.arange(0, case.count, -(-case.count // count))
-        rare = [np.argmax(judgement.excess), *np.unique(kinds, return_index=True)[1]]
+        rare = [np.argmax(judgment.excess), *np.unique(kinds, return_index=True)[1]]
         items = np.union1d(items, rare)[:, None]
         with np.errstate(all="ignore"):
-            entry = np.argmax(judgement.error[items[:, 0]] / judgement.allowed[items[:, 0]], axis=1)
+            entry = np.argmax(judgment.error[items[:, 0]] / judgment.allowed[items[:, 0]], axis=1)
         elementwise = case.operation.layout is Layout.ELEMENTWISE
         x = case.args[0][items, 0] if elementwise else case.magnitude[items]
         at = (items, entry[:, None])
-        point = [x, judgement.error[at], judgement.allowed[at], _LEVELS[kinds[items]]]
+        point = [x, judgment.error[at], judgment.allowed[at], _LEVELS[kinds[items]]]
         self._points.append(np.hstack(point))
         if sum(map(len, self._points)) > 2 * _MOST_PLOTTED:
             points = np.vstack(self._points)

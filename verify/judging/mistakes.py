@@ -9,7 +9,7 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.judging.evidence import Diagnosis, Evidence, failed
-from verify.judging.grading import Judgement
+from verify.judging.grading import Judgment
 from verify.judging.judge import Judge
 from verify.operations import OPERATIONS
 
@@ -44,7 +44,7 @@ def another_function(e: Evidence) -> Diagnosis | None:
     if e.ordinary is None or e.case.length > 64:
         return None
 
-    def fits(seen: Judgement, posed: Callable[[Case], Case]) -> bool:
+    def fits(seen: Judgment, posed: Callable[[Case], Case]) -> bool:
         case = posed(seen.case)
         return bool(case.judgeable.all() and not failed(Judge()(case, seen.got)).any())
 
@@ -84,7 +84,7 @@ def constant_factor(e: Evidence) -> Diagnosis | None:
         return None
     tolerance = max(1e-4, 4 * e.case.dtype.unit_roundoff)
 
-    def ratios(seen: Judgement) -> Array:
+    def ratios(seen: Judgment) -> Array:
         return (seen.got / seen.expected)[np.abs(seen.expected) > 16 * seen.allowed]
 
     found, n = ratios(e.ordinary), len(e.ordinary.case.args[0][0])

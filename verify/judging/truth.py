@@ -79,7 +79,7 @@ class Rule:
 
     @property
     def floor(self) -> Array:
-        """A flushed intermediate is multiplied by the upstream afterwards."""
+        """A flushed intermediate is multiplied by the upstream afterward."""
         case = self.case
         if case.upstream is None:
             return case.dtype.floor

@@ -8,7 +8,7 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.examination import FATAL
 from verify.judging.findings import Peak
-from verify.judging.grading import Judgement
+from verify.judging.grading import Judgment
 from verify.judging.ledger import kinds_of
 from verify.operation import Domain
 from verify.subjects.subject import Mishap, Subject
@@ -54,17 +54,17 @@ class Tally:
         key = (peak.measure, peak.in_working_range)
         self.peaks[key] = max(self.peaks.get(key, peak), peak, key=rank)
 
-    def offer_peaks(self, judgement: Judgement) -> None:
-        case, excess = judgement.case, judgement.excess
-        size = np.nan_to_num(np.abs(judgement.expected[:, 0]), posinf=0)
+    def offer_peaks(self, judgment: Judgment) -> None:
+        case, excess = judgment.case, judgment.excess
+        size = np.nan_to_num(np.abs(judgment.expected[:, 0]), posinf=0)
         with np.errstate(all="ignore"):
-            ulps = np.where(excess > 0, in_ulps(judgement.error[:, 0], size), 0)
+            ulps = np.where(excess > 0, in_ulps(judgment.error[:, 0], size), 0)
         for inside in (True, False):
             items = np.flatnonzero(case.in_working_range == inside)
             for measure, errors in (("ulps", ulps), ("excess", excess)) if items.size else ():
                 tied = items[errors[items] == errors[items].max()]
                 item = tied[case.magnitude[tied].argmin()]
-                tables = (case.args[0][:, 0], judgement.got[:, 0], judgement.expected[:, 0])
+                tables = (case.args[0][:, 0], judgment.got[:, 0], judgment.expected[:, 0])
                 values = (float(table[item]) for table in (*tables, ulps, excess))
                 self.offer(Peak(measure, inside, *values))
 
@@ -164,20 +164,20 @@ class _Count:
         judge, tally = self._question.judge, self._tally
         with np.errstate(all="ignore"):
             table = got.astype(np.float64)[:, None]
-        judgement = judge(self._question.case(x), table)
-        kinds = kinds_of(judgement)
+        judgment = judge(self._question.case(x), table)
+        kinds = kinds_of(judgment)
         if ((presumed > 0) & (presumed != kinds)).any():
             raise _BulkMisled
         if confirms:
-            judge.confirm(judgement.take(np.arange(0, len(x), -(-len(x) // _CONFIRMED))))
-        unknown = int(np.isnan(judgement.expected).sum())
+            judge.confirm(judgment.take(np.arange(0, len(x), -(-len(x) // _CONFIRMED))))
+        unknown = int(np.isnan(judgment.expected).sum())
         tally.judged, tally.unjudged = tally.judged - unknown, tally.unjudged + unknown
-        tally.offer_peaks(judgement)
-        self._largest = max(self._largest, judgement.excess.max())
+        tally.offer_peaks(judgment)
+        self._largest = max(self._largest, judgment.excess.max())
         for kind in map(int, np.flatnonzero(np.bincount(kinds)[1:]) + 1):
             items = np.flatnonzero(kinds == kind)
             tally.counts[kind] += len(items)
-            size, excess = np.abs(x[items]), judgement.excess
+            size, excess = np.abs(x[items]), judgment.excess
             picks = items[[size.argmin(), size.argmax(), excess[items].argmax()]]
             rows = np.column_stack([x[picks], table[picks, 0], excess[picks]])
             self._seen.setdefault(kind, []).extend(map(tuple, rows.tolist()))
