@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # What `make test` installs. With EXTRAS=test the tests run with no framework or peer.
-EXTRAS ?= test,peers,frameworks
+EXTRAS ?= test,peers,frameworks,mutation
 BIN := $(VENV)/bin
 TESTING := $(VENV)/.with-$(EXTRAS)
 

@@ -123,8 +123,12 @@ class Examination(Investigator):
 
         return Shrinker(fails, admits, calls)
 
+    def _culprit(self, case: Case, mishap: Mishap) -> Case:
+        """The part of a call to blame, from which shrinking starts."""
+        return case
+
     def _finding(self, verdict: Verdict, incident: _Incident) -> Finding:
-        case, mishap = incident.case, incident.mishap
+        case, mishap = self._culprit(incident.case, incident.mishap), incident.mishap
 
         def recurs(candidate: Case) -> bool:
             nonlocal mishap
@@ -135,7 +139,7 @@ class Examination(Investigator):
             return True
 
         # Each crash costs a new process, and a wrong shape is clearest in the shape that showed it.
-        calls = {"exception": 48, "changed-input": 12, "crash": 16}.get(mishap.kind, 0)
+        calls = {"exception": 48, "changed-input": 12, "crash": 32}.get(mishap.kind, 0)
         shrinker = self._shrinker(recurs, bool(case.in_working_range.all()), calls)
         if mishap.kind != "crash" or case.size > 24:
             case = shrinker.rounder(shrinker.shorter(shrinker.fewer_items(case)))
@@ -168,7 +172,9 @@ class Examination(Investigator):
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         """A smaller and rounder call with the same fault. It keeps off the tolerance's edge."""
-        least = sighting.excess / 2 if keep_excess else min(sighting.excess, CLEARLY_WRONG)
+        # Scalar and vector code round differently, so the same fault may be a little smaller alone.
+        nearly = 1 + 0.75 * (sighting.excess - 1)
+        least = sighting.excess / 2 if keep_excess else min(nearly, CLEARLY_WRONG)
         case, best = sighting.judgment.case, sighting
 
         def shows(candidate: Case, item: int = 0) -> bool:

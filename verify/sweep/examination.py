@@ -11,7 +11,7 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.contract import Contract
 from verify.errors import UsageError, whole_number
-from verify.examination import Examination
+from verify.examination import FATAL, Examination
 from verify.judging.findings import Peak, Section
 from verify.judging.ledger import KINDS
 from verify.operation import Layout, Operation
@@ -168,6 +168,16 @@ class Sweep(Examination):
         again = self._try(self._narrowed(x, mishap.kind)).mishap
         if not again or again.kind != mishap.kind:
             self._take_down(self._question.case(x), Reply(mishap=mishap))
+
+    def _culprit(self, case: Case, mishap: Mishap) -> Case:
+        """The search that precedes the sweep may meet the fatal input first."""
+        if self._tally is not None or mishap.kind not in FATAL:
+            return case
+        x = self._narrowed(case.args[0].ravel().astype(np.float32), mishap.kind)
+        if len(x) == case.count:
+            return case
+        again = answer(self._subject, self._question, x)[1]
+        return self._question.case(x) if again and again.kind == mishap.kind else case
 
     def _narrowed(self, x: Array, kind: str) -> Array:
         """Splits the inputs for as long as one part alone has the mishap."""
