@@ -126,7 +126,7 @@ def bounded_by(bound, operation=MAXOUT):
 def test_the_parts_of_the_allowance(wide):
     operation = bounded_by(lambda m, y: Bound(y * 0 + 5, y * 0 + 7, y * 0 + 11))
     rule, u = Rule(case(operation, [[3, 0], [3, 0]], dtype="float16"), 4), 2.0**-11
-    allowed, lenient, trusted = rule.allowance(np.c_[[-3, INF]], wide=wide)
+    allowed, lenient, trusted, _ = rule.allowance(np.c_[[-3, INF]], wide=wide)
     assert allowed[:, 0].tolist() == [4 * u * (y + 5) + (2 * 7 + 1) * 2.0**-24 for y in (3, 0)]
     assert (lenient - allowed == 11 * (4 * u + 2 * 2.0**-24)).all()
     assert trusted.all()
@@ -148,7 +148,7 @@ def singular(m, y):
 )
 def test_a_broken_bound_allows_only_what_is_sure(bound):
     rule = Rule(case(bounded_by(bound), [[3], [3]], dtype="float16"), 4)
-    allowed, lenient, trusted = rule.allowance(np.c_[[3, INF]])
+    allowed, lenient, trusted, _ = rule.allowance(np.c_[[3, INF]])
     assert allowed.tolist() == lenient.tolist() == [[12 * 2.0**-11 + 2.0**-24], [2.0**-24]]
     assert trusted.tolist() == [False, True]
 
@@ -267,3 +267,39 @@ def test_an_elementwise_slope_may_overflow_before_the_upstream_scales_it(
     allowance = Allowance(one, one, np.array([True]))
     judged = grade(Rule(held, 4), INF * one, Truth(true * one), allowance, 1)
     assert (judged.error.item() == 0) == forgiven
+
+
+@pytest.mark.parametrize(
+    ("errors", "symptom"),
+    [
+        ([10], Symptom.RELATIVE_ACCURACY),
+        ([10.5], Symptom.INACCURATE),
+        ([5, 5, 2, 2], Symptom.RELATIVE_ACCURACY),
+        ([5, 6], Symptom.INACCURATE),
+        ([3, 3, 3], Symptom.INACCURATE),
+        ([0, 0, 0, 5, 5], Symptom.RELATIVE_ACCURACY),
+        ([0, 0, 0, 5, 0, 3], Symptom.INACCURATE),
+        ([NAN], Symptom.NAN),
+    ],
+)
+def test_a_few_extreme_entries_may_share_the_residue(errors, symptom):
+    ones = np.ones((1, 16))
+    rule = Rule(case("variance", [[1, 1, 1, 2, -1] + [0] * 11], upstream=[1]), 16)
+    got = np.pad(errors, (0, 16 - len(errors)))[None].astype(float)
+    allowance = Allowance(ones, 2 * ones, np.array([True]), np.array([10.0]))
+    assert grade(rule, got, Truth(0 * ones), allowance, 1).symptom.tolist() == [symptom]
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize(("dtype", "u"), [("float64", 2.0**-53), ("bfloat16", 2.0**-24)])
+def test_the_residue_adds_up_a_gradient_row(dtype, u, wide):
+    def residue(operation, x, true, **options):
+        rule = Rule(case(operation, x, dtype=dtype, **options), 5)
+        return rule.allowance(np.array(true), wide=wide).residue
+
+    # The terms of a norm's gradient are its own size.
+    assert (
+        residue("l2_norm", [[3, -4, 0, 0]], [[0.5, -0.75, 0, 0]], upstream=[1]) == 13 * u * 2 * 1.25
+    )
+    assert residue("l2_norm", [[3, -4]], [[5.0]]) == 0
+    assert residue("tanh", [3], [[0.5]], upstream=[1]) == 0

@@ -31,7 +31,9 @@ for script, position, index in json.load(sys.stdin):
     printed = []
     exec(script, {"print": printed.append})
     result = printed[0] if position is None else printed[0][position]
-    entries.append(float(result[tuple(index)] if index else result))
+    for place in index:
+        result = result[place]
+    entries.append(float(result))
 print(json.dumps(entries))
 """
 

@@ -344,6 +344,7 @@ _FOR_FAILURES: tuple[_Rule, ...] = (
     _padding,
     mistakes.constant_factor,
     _masks,
+    mistakes.differentiated_shift,
     _long_rows,
     _conditioning,
     _small_inputs,
@@ -351,10 +352,17 @@ _FOR_FAILURES: tuple[_Rule, ...] = (
     _zero,
     _small_probabilities,
     _ties,
+    mistakes.overflowing_value,
     _offset,
     _negative_rows,
     _overflow,
     _offset_at_worst,
     _large_inputs,
 )
-_FOR_WARNINGS: tuple[_Rule, ...] = (_conditioning, _lost_digits, _overflow_alone, _extremes)
+_FOR_WARNINGS: tuple[_Rule, ...] = (
+    _conditioning,
+    mistakes.differentiated_shift,
+    _lost_digits,
+    _overflow_alone,
+    _extremes,
+)

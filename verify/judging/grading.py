@@ -56,7 +56,7 @@ class Judgment:
 
 def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: float) -> Judgment:
     """An item whose error is within a factor `doubt` of a limit is left unsettled."""
-    case, (allowed, lenient, trusted) = rule.case, allowance
+    case, (allowed, lenient, trusted, residue) = rule.case, allowance
     with np.errstate(all="ignore"):
         expected, error = truth.high, np.abs(got - truth.high - truth.low)
         steep: Array = np.False_
@@ -86,6 +86,9 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
         doubted = np.flatnonzero(~settled)
         if doubted.size:
             ratio = error[doubted] / lenient[doubted]
+            if np.any(residue):
+                shared = _over_residue(case, error, lenient, residue)
+                ratio = np.minimum(ratio, shared[doubted, None])
             steep = np.broadcast_to(steep, got.shape)[doubted]
             entries = _symptoms(got[doubted], ratio > 1, steep) * (error > allowed)[doubted]
             symptom[doubted] = np.maximum(symptom[doubted], entries.max(axis=1))
@@ -93,6 +96,25 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
             clear = (excess[doubted] > doubt) & ((beyond > doubt) | (beyond * doubt <= 1))
             settled[doubted] = known[doubted].all(axis=1) & trusted[doubted] & clear
     return Judgment(case, got, expected, error, allowed, excess, symptom, settled)
+
+
+def may_be_pivots(case: Case, entries: Array) -> Array:
+    """For each row of a gradient, whether the marked entries may have served as shift or scale.
+
+    They must be few, and each the largest or the smallest so far, as the first always is.
+    """
+    records = [
+        (x == np.maximum.accumulate(x, axis=1)) | (x == np.minimum.accumulate(x, axis=1))
+        for x in case.args[: case.operation.differentiated]
+    ]
+    few = 8 * np.count_nonzero(entries, axis=1) <= entries.shape[1]
+    return few & entries.any(axis=1) & np.all(np.hstack(records), axis=1, where=entries)
+
+
+def _over_residue(case: Case, error: Array, lenient: Array, residue: Array) -> Array:
+    """For each item, the errors beyond `lenient` as a multiple of the residue, if it applies."""
+    beyond = error > lenient
+    return np.where(may_be_pivots(case, beyond), error.sum(axis=1, where=beyond) / residue, np.inf)
 
 
 def _symptoms(got: Array, beyond_scale: Array, steep: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.judging.evidence import Diagnosis, Evidence, failed
-from verify.judging.grading import Judgment
+from verify.judging.grading import Judgment, may_be_pivots
 from verify.judging.judge import Judge
+from verify.judging.truth import exact_truth
 from verify.operations import OPERATIONS
 
 _USUAL_EPSILONS = (0.0, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 2.0**-23, 1e-8, 1e-12)
@@ -77,6 +78,36 @@ def nonlinear(e: Evidence) -> Diagnosis | None:
                 "Do not clip or rectify the upstream, or store it in a narrower dtype.",
             )
     return None
+
+
+def differentiated_shift(e: Evidence) -> Diagnosis | None:
+    """Only extreme entries or the first are wrong, by no more than the whole row is allowed."""
+    if e.case.upstream is None or not e.case.operation.acts_on_rows or not e.is_finite:
+        return None
+    for seen in (e.smallest, e.worst):
+        wrong = seen.error > seen.allowed
+        if not may_be_pivots(seen.case, wrong)[0] or seen.error.max() > seen.allowed.sum():
+            return None
+        if not seen.got[wrong].all() and seen.expected[wrong].all():
+            return None  # an entry is lost, not rounded
+    return Diagnosis(
+        "The rounding errors of the whole row land on its largest or first entries, as when"
+        " autodiff goes through a shift or scale that was taken from the row.",
+        "Hold that shift or scale constant, with detach() or stop_gradient.",
+    )
+
+
+def overflowing_value(e: Evidence) -> Diagnosis | None:
+    if e.case.upstream is None or e.extent.least < 4:
+        return None
+    value = exact_truth(replace(e.case, upstream=None)).high
+    if not np.any((e.case.dtype.largest < np.abs(value)) & np.isfinite(value)):
+        return None
+    return Diagnosis(
+        f"Overflow: the value itself is too large for {e.case.dtype.name} here, though the gradient"
+        " is not.",
+        "Keep what the backward needs in a wider dtype, or exclude such inputs with --range.",
+    )
 
 
 def constant_factor(e: Evidence) -> Diagnosis | None:

@@ -23,12 +23,13 @@ class Allowance(NamedTuple):
     """`lenient` is what is allowed once the natural scale is added. Both are always finite.
 
     For an item that is not `trusted`, float64 could not hold the bound, and only the part that
-    is sure is allowed.
+    is sure is allowed. `residue` is the error that a few entries of each item may share.
     """
 
     allowed: Array
     lenient: Array
     trusted: Array
+    residue: Array = 0.0
 
 
 def exact_truth(case: Case) -> Truth:
@@ -92,19 +93,35 @@ class Rule:
         results = np.where(finite, true, 0)
         with np.errstate(all="ignore"):
             if wide:
-                extra, scale = np.hsplit(estimated(lambda: np.hstack(self._parts(ARB, results))), 2)
+                parts = np.hsplit(estimated(lambda: np.hstack(self._parts(ARB, results))), 3)
             else:
-                extra, scale = self._parts(FLOATS, results)
+                parts = list(self._parts(FLOATS, results))
+            extra, scale, terms = parts
+            residue = self._residue(results, terms)
             sure = self.per_rounding * np.abs(results) + self.floor
             allowed = sure + extra
             lenient = allowed + scale
         usable = np.isfinite(lenient) & (extra >= 0)
         if not usable.all():
             allowed, lenient = np.where(usable, allowed, sure), np.where(usable, lenient, sure)
-        return Allowance(allowed, lenient, (usable | ~finite).all(axis=1))
+        return Allowance(allowed, lenient, (usable | ~finite).all(axis=1), residue)
 
-    def _parts(self, m: Floats, true: Array) -> tuple[Array, Array]:
-        """What the sensitivity and the terms allow, and what the natural scale adds to that."""
+    def _residue(self, true: Array, terms: Array) -> Array:
+        """The rounding errors of a whole row's gradient, added up.
+
+        Stable code shifts or scales a row by one of its entries, such as the largest. Autodiff then
+        adds to that entry a sum over the row which is 0 but for these errors. They are taken to
+        grow as a random walk does: the worst case, n, would hide the loss of a whole entry.
+        """
+        case = self.case
+        if case.upstream is None or not case.operation.acts_on_rows:
+            return 0.0
+        each = (self.budget + 4 * case.terms_summed**0.5) * case.dtype.accumulator_roundoff
+        total = each * (np.abs(true) + terms).sum(axis=1)
+        return np.where(np.isfinite(total), total, 0)
+
+    def _parts(self, m: Floats, true: Array) -> tuple[Array, Array, Array]:
+        """What the sensitivity and the terms allow, what the natural scale adds, and the terms."""
         case = self.case
         upstream, args = case.operands(m)
         results = [m.array(result) for result in case.split(true)]
@@ -112,9 +129,10 @@ class Rule:
             bounds = case.operation.bounds(m, self.slack, results, upstream, args)
         except np.linalg.LinAlgError:
             bounds = (Bound(np.nan),) * len(results)
-        extras, scales = [], []
+        extras, scales, terms = [], [], []
         for bound, result in zip(bounds, results, strict=True):
             extra = bound.sensitivity * self.per_rounding + bound.terms * self.per_term
             extras.append(np.broadcast_to(extra, result.shape))
             scales.append(np.broadcast_to(bound.scale * self.slack, result.shape))
-        return case.table(extras), case.table(scales)
+            terms.append(np.broadcast_to(bound.terms, result.shape))
+        return case.table(extras), case.table(scales), case.table(terms)

@@ -182,7 +182,7 @@ class Screen:
         if not allowance.trusted.all():
             allowance = rule.allowance(true, wide=True)
         sure = rule.per_rounding * np.abs(np.where(np.isinf(true), 0, true)) + FLOAT32.floor
-        allowed, lenient, trusted = allowance
+        allowed, lenient, trusted, _ = allowance
         natural = np.isclose(lenient, allowed + rule.slack * case.operation.scale, 2.0**-40, 0)
         stretch = np.where(trusted[:, None] & natural, allowed / sure, np.nan)
         least, most = (f(stretch.reshape(nodes.shape), axis=1) for f in (np.min, np.max))

@@ -83,7 +83,7 @@ def gradient(call: Call) -> None:
     the formula. The reference also matches autograd, and gives a subgradient at a kink."""
     case = call.case
     got, true = _reference(case, "differences"), _in_mpmath(case)
-    allowed, lenient, _ = _rule(case).allowance(true)
+    allowed, lenient, *_ = _rule(case).allowance(true)
     differences, traced = (
         _differentiated(case, by) for by in (difference_gradient, autograd_gradient)
     )
