@@ -66,6 +66,8 @@ class _NaiveBayes(ABC):
 
 @dataclass(frozen=True)
 class CategoricalNaiveBayes(_NaiveBayes):
+    """A fitted naive Bayes classifier for features with integer codes."""
+
     tables: tuple[Array, ...]
     """tables[i][c, v] is the probability that feature i has the value v in class c."""
 
@@ -78,6 +80,8 @@ class CategoricalNaiveBayes(_NaiveBayes):
 
 @dataclass(frozen=True)
 class GaussianNaiveBayes(_NaiveBayes):
+    """A fitted naive Bayes classifier whose features are Gaussian within each class."""
+
     means: Array
     """One row a class, and one column a feature."""
     standard_deviations: Array

@@ -44,6 +44,8 @@ class Fold(NamedTuple):
 
 
 class CrossValidation(NamedTuple):
+    """The held-out loss: overall, for each fold and for each example."""
+
     risk: Array
     """The mean of `losses`. Every example counts equally, even if the folds differ in size."""
     fold_risks: Array

@@ -27,11 +27,15 @@ _RUN = 512  # a product of this many mantissas, each at least 1/2, cannot underf
 
 
 class GaussianParameters(NamedTuple):
+    """A Gaussian distribution, given by its variance and not its standard deviation."""
+
     mean: Array
     variance: Array
 
 
 class BetaParameters(NamedTuple):
+    """A beta distribution, with density proportional to p^(alpha - 1) (1 - p)^(beta - 1)."""
+
     alpha: float
     beta: float
 
@@ -46,6 +50,8 @@ class BetaParameters(NamedTuple):
 
 
 class Posterior(NamedTuple):
+    """The probability of each hypothesis given the data, and the evidence."""
+
     probabilities: Array
     log_evidence: Array
     """The log of the probability of the data, in nats."""

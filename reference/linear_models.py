@@ -30,6 +30,8 @@ __all__ = [
 
 @dataclass(frozen=True)
 class LinearModel:
+    """A fitted affine function of the features."""
+
     weights: Array
     intercept: Array
 

@@ -34,6 +34,8 @@ class SeparableDataError(ValueError):
 
 @dataclass(frozen=True)
 class LogisticModel:
+    """A fitted two-class model whose log-odds are affine in the features."""
+
     weights: Array
     intercept: Array
 

@@ -82,11 +82,15 @@ class ForwardPass(NamedTuple):
 
 
 class LayerGradient(NamedTuple):
+    """The gradient in one layer's parameters."""
+
     weights: Array
     bias: Array
 
 
 class MLPGradient(NamedTuple):
+    """The gradient in every layer of a perceptron, and in its input."""
+
     layers: tuple[LayerGradient, ...]
     input: Array
 

@@ -20,6 +20,8 @@ _WIDEST_POWERS = 2**14  # bits spanned by the integers that hold x^degree
 
 @dataclass(frozen=True)
 class PolynomialModel:
+    """A fitted polynomial in one variable."""
+
     coefficients: Array
     """Entry k multiplies x^k."""
     _unrounded: Dyadic = field(repr=False)

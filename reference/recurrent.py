@@ -43,6 +43,8 @@ class RNNPass(NamedTuple):
 
 
 class RNNGradient(NamedTuple):
+    """The gradient in a recurrent network's parameters, inputs and states."""
+
     W: Array
     U: Array
     b: Array

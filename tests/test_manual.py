@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import reference
+import verify
 from tools import manual
 from verify.cli import main
 
@@ -25,6 +27,14 @@ def blocks(page, language):
 def test_generated_parts_are_current(page):
     text = page.read_text(encoding="utf-8")
     assert text == manual.refreshed(text), "run `make docs`"
+
+
+@pytest.mark.parametrize("package", [reference, verify], ids=lambda package: package.__name__)
+def test_every_public_name_has_its_own_docstring(package):
+    """The one that Python makes up for a class says nothing, and differs between versions."""
+    public = {name: getattr(package, name) for name in package.__all__}
+    docstrings = {name: value.__doc__ for name, value in public.items() if callable(value)}
+    assert [name for name, doc in docstrings.items() if not doc or doc.startswith(f"{name}(")] == []
 
 
 @each_page

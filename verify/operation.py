@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Layout(Enum):
+    """How an operation's result depends on the axes of its arguments."""
+
     ELEMENTWISE = "acts on each element"
     ROW = "maps each row (the last axis) to a row"
     REDUCTION = "maps each row (the last axis) to a number"
@@ -25,6 +27,8 @@ class Layout(Enum):
 
 
 class Domain(Enum):
+    """The values that one argument of an operation may take."""
+
     REAL = "any finite numbers"
     LOGITS = "finite numbers, or masks (-inf and the most negative finite number)"
     UNIT = "numbers from 0 to 1"
