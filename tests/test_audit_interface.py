@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import re
 import time
 from dataclasses import replace
 from functools import partial
@@ -353,3 +354,20 @@ def test_overflow_and_cancellation_are_not_mistaken_for_other_causes():
     )
     assert squares.startswith("Overflow")
     assert cause("layer_norm", one_pass, "float64", "nan").startswith("Cancellation")
+
+
+def test_a_broken_invariant_within_the_allowed_error_is_shrunk():
+    def drops_ties_in_a_batch(upstream, x):
+        top = x == x.max(axis=-1, keepdims=True)
+        count = top.sum(axis=-1, keepdims=True)
+        is_dropped = (count > 2) & (x.size > x.shape[-1])
+        return np.where(is_dropped, 0, top * np.asarray(upstream)[..., None] / count)
+
+    options = {"framework": "numpy", "dtypes": ["float64"], "checks": ["gradient"]}
+    report = verify.audit("maxout", lambda x: x.max(axis=-1), vjp=drops_ties_in_a_batch, **options)
+    (finding,) = (finding for finding in report.findings if finding.verdict == "fail")
+    assert finding.kind == "invariant"
+    assert finding.excess < 1
+    assert finding.inputs[0].shape == (2, 3)
+    assert finding.upstream.tolist() == [1, 1]
+    assert re.search(r"the row sums to 0$", str(report), re.MULTILINE)

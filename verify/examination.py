@@ -173,7 +173,8 @@ class Examination(Investigator):
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         """A smaller and rounder call with the same fault. It keeps off the tolerance's edge."""
         # Scalar and vector code round differently, so the same fault may be a little smaller alone.
-        nearly = 1 + 0.75 * (sighting.excess - 1)
+        # A broken invariant may lie within the allowed error, and then has no excess to keep.
+        nearly = 1 + 0.75 * (sighting.excess - 1) if sighting.excess > 1 else 0
         least = sighting.excess / 2 if keep_excess else min(nearly, CLEARLY_WRONG)
         case, best = sighting.judgment.case, sighting
 

@@ -184,4 +184,4 @@ def describe(example: Example, finding: Finding) -> Iterator[str]:
     times = f", exceeded {excess:.3g} times" if 1 < excess < np.inf else ""
     yield f"got {got_text}{which}, true value {true_text}, allowed error {allowed:.2g}{times}"
     if finding.kind == "invariant" and np.size(example.got) > 1:
-        yield f"the entries sum to {np.sum(example.got):.{digits}g}"
+        yield f"the row sums to {np.sum(example.got[example.index[:-1]]):.{digits}g}"
