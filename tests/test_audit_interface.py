@@ -371,3 +371,15 @@ def test_a_broken_invariant_within_the_allowed_error_is_shrunk():
     assert finding.inputs[0].shape == (2, 3)
     assert finding.upstream.tolist() == [1, 1]
     assert re.search(r"the row sums to 0$", str(report), re.MULTILINE)
+
+
+def test_a_tall_problem_is_halved_while_it_fails():
+    def ignores_rows_past_100(X, y):
+        return reference.least_squares(X[:100], y[:100])
+
+    report = verify.audit(
+        "least_squares", ignores_rows_past_100, framework="numpy", dtypes=["float64"]
+    )
+    X, y = report.findings[0].inputs
+    assert report.verdict == "fail"
+    assert 100 < len(X) == len(y) <= 200

@@ -56,6 +56,8 @@ class Shrinker:
         return self._repeatedly(case, partial(half, 0), partial(half, 1))
 
     def shorter(self, case: Case) -> Case:
+        if case.operation.problems:
+            return self._repeatedly(case, *(partial(_examples, pick) for pick in _PICKS[:2]))
         if not case.operation.acts_on_rows:
             return case
         if case.length > 16:
@@ -180,3 +182,15 @@ def _columns(pick: Callable[[int], slice], case: Case) -> Case:
 
     shorter = replace(case, args=tuple(map(cut, case.args)), upstream=cut(case.upstream))
     return case if shorter.length == case.length else _changed(shorter, lambda x: x)
+
+
+def _examples(pick: Callable[[int], slice], case: Case) -> Case:
+    """A tall problem with fewer rows, if every array has a row for each example and stays tall."""
+    shapes = [array.shape[1:] for array in case.args if isinstance(array, np.ndarray)]
+    if any(s[0] != case.length or 2 * max(s[1:], default=1) >= case.length for s in shapes):
+        return case
+    fewer = case.mapped(lambda array, _: array[:, pick(case.length)].copy())
+    try:
+        return fewer if fewer.value_shape == case.value_shape else case
+    except ValueError:  # a user's operation may take one size only
+        return case
