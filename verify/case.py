@@ -21,6 +21,7 @@ class Case:
     An element is a row of length 1, and a label a one-hot row of booleans. Scalar arguments are
     Python floats. `batch` is the shape that the subject sees in place of the first axis. With an
     `upstream`, the case asks for gradients. `deemed_inside` puts it in the working range.
+    `strides` names how the subject's arrays lie in memory.
     """
 
     operation: Operation
@@ -29,6 +30,7 @@ class Case:
     batch: tuple[int, ...]
     upstream: Array = None
     deemed_inside: bool = False
+    strides: str = "contiguous"
 
     @classmethod
     def from_inputs(

@@ -13,12 +13,17 @@ from verify.operation import Layout, Operation
 
 @dataclass(frozen=True)
 class Contract:
-    """`range` limits the otherwise unbounded arguments, and `scalars` pins scalar ones."""
+    """`range` limits the otherwise unbounded arguments, and `scalars` pins scalar ones.
+
+    `width` is the only length that the last axis may have. `max_rows` limits the rows of one call.
+    """
 
     range: tuple[float, float] | None = None
     max_length: int | None = None
     masks: bool = True
     scalars: Mapping[str, float] = field(default_factory=dict)
+    width: int | None = None
+    max_rows: int | None = None
 
     def __post_init__(self) -> None:
         if self.max_length is not None:

@@ -91,7 +91,8 @@ class Section:
     the truth, `largest_excess` is the largest error over allowed error in the working range,
     and `regions` say where nothing was found. After an exhaustive audit, `peaks` has for each
     measure the largest error anywhere, followed, if that is outside the working range, by the
-    largest inside it.
+    largest inside it. `tried` states the shapes and layouts that the subject was given, and
+    `resolution` is the smallest relative error of scale that would have been caught.
     """
 
     dtype: str
@@ -104,6 +105,8 @@ class Section:
     findings: tuple[Finding, ...] = ()
     samples: Samples | None = None
     peaks: tuple[Peak, ...] = ()
+    tried: tuple[str, ...] = ()
+    resolution: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
