@@ -10,8 +10,8 @@ import reference
 import verify
 from verify.case import Case
 from verify.dtypes import DTYPES
-from verify.judging import conclusion
-from verify.judging.conclusion import Investigator, conclude
+from verify.diagnosis import conclusion
+from verify.diagnosis.conclusion import Investigator, conclude
 from verify.judging.judge import Judge, ScreenMisled
 from verify.judging.ledger import Ledger
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from verify.case import Case
 from verify.contract import Contract
-from verify.judging.conclusion import Investigator, conclude, finding
-from verify.judging.diagnosis import only_at_rank
-from verify.judging.evidence import Diagnosis
+from verify.diagnosis.conclusion import Investigator, conclude, finding
+from verify.diagnosis.rules import only_at_rank
+from verify.diagnosis.evidence import Diagnosis
 from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
 from verify.judging.grading import Judgment, Symptom

@@ -12,7 +12,7 @@ _JUDGING = (
     "spec/prover.py",
     "verify/case.py",
     "verify/dtypes.py",
-    "verify/judging/conclusion.py",
+    "verify/diagnosis/conclusion.py",
     "verify/judging/extent.py",
     "verify/judging/grading.py",
     "verify/judging/judge.py",

@@ -14,7 +14,7 @@ from verify.exchange import tensors
 from verify.exchange.exporting import stored_type
 from verify.exchange.manifest import Manifest, is_inputs, manifest_of
 from verify.exchange.tensors import CODES, File
-from verify.judging.conclusion import conclude
+from verify.diagnosis.conclusion import conclude
 from verify.judging.findings import Report, Section
 from verify.judging.judge import Judge
 from verify.judging.ledger import Ledger

@@ -8,7 +8,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
-from verify.judging.evidence import Diagnosis, Evidence, failed
+from verify.diagnosis.evidence import Diagnosis, Evidence, failed
 from verify.judging.grading import Judgment, may_be_pivots
 from verify.judging.judge import Judge
 from verify.judging.truth import exact_truth

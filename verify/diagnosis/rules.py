@@ -15,8 +15,8 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.case import Case
 from verify.dtypes import DTYPES
-from verify.judging import mistakes
-from verify.judging.evidence import Diagnosis, Evidence, failed
+from verify.diagnosis import mistakes
+from verify.diagnosis.evidence import Diagnosis, Evidence, failed
 from verify.judging.extent import Extent
 from verify.judging.grading import Symptom
 from verify.operation import Domain, Layout
