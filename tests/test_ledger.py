@@ -9,9 +9,9 @@ import pytest
 import reference
 import verify
 from verify.case import Case
-from verify.dtypes import DTYPES
 from verify.diagnosis import conclusion
 from verify.diagnosis.conclusion import Investigator, conclude
+from verify.dtypes import DTYPES
 from verify.judging.judge import Judge, ScreenMisled
 from verify.judging.ledger import Ledger
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
+from verify.diagnosis.conclusion import Investigator, conclude
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError
-from verify.diagnosis.conclusion import Investigator, conclude
 from verify.judging.findings import Report, Section
 from verify.judging.grading import Symptom
 from verify.judging.judge import Judge

@@ -8,8 +8,8 @@ import numpy as np
 from verify.case import Case
 from verify.contract import Contract
 from verify.diagnosis.conclusion import Investigator, conclude, finding
-from verify.diagnosis.rules import only_at_rank
 from verify.diagnosis.evidence import Diagnosis
+from verify.diagnosis.rules import only_at_rank
 from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
 from verify.judging.grading import Judgment, Symptom

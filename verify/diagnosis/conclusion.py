@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from verify.case import Case
-from verify.diagnosis.rules import diagnose
 from verify.diagnosis.evidence import Evidence
+from verify.diagnosis.rules import diagnose
 from verify.judging.extent import clean_regions
 from verify.judging.findings import Example, Finding, Section, worst_of
 from verify.judging.grading import Judgment, Symptom, broken_invariants

@@ -14,9 +14,9 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
-from verify.dtypes import DTYPES
 from verify.diagnosis import mistakes
 from verify.diagnosis.evidence import Diagnosis, Evidence, failed
+from verify.dtypes import DTYPES
 from verify.judging.extent import Extent
 from verify.judging.grading import Symptom
 from verify.operation import Domain, Layout

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from spec.arithmetic import Array
 from verify.accuracy import checked_inputs, record_in_blocks, value_shape
 from verify.auditing import blind_spots
+from verify.diagnosis.conclusion import conclude
 from verify.errors import UsageError
 from verify.exchange import tensors
 from verify.exchange.exporting import stored_type
 from verify.exchange.manifest import Manifest, is_inputs, manifest_of
 from verify.exchange.tensors import CODES, File
-from verify.diagnosis.conclusion import conclude
 from verify.judging.findings import Report, Section
 from verify.judging.judge import Judge
 from verify.judging.ledger import Ledger
