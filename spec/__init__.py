@@ -1,3 +1,3 @@
-"""What is true: claims with their derivations, one module a topic, and `spec.formulas`."""
+"""What is true: claims with their derivations, one folder a chapter, and `spec.formulas`."""
 
 __all__: list[str] = []

@@ -76,7 +76,11 @@ def test_one_seed_gives_one_report_on_any_number_of_processes(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "status", "said"),
     [
-        ("faulty_reference", "failed", "from verify.topics.regression import mse_gradient"),
+        (
+            "faulty_reference",
+            "failed",
+            "from verify.suite.topics.learning.regression import mse_gradient",
+        ),
         ("undecided_derivation", "undecided", "SymPy could not settle step 1: Guess."),
     ],
 )

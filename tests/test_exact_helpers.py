@@ -10,10 +10,13 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import reference
-from reference import _active_set, _elimination, _normal_equations, _rank, _symmetric, _wide
-from reference._dyadic import Dyadic, inner_products
-from reference._refinement import PositiveSystem, settled
+from reference import _wide
 from reference._summation import exact_mean
+from reference.chains import _elimination
+from reference.learning import _active_set, _normal_equations, _rank
+from reference.learning._dyadic import Dyadic, inner_products
+from reference.learning._refinement import PositiveSystem, settled
+from reference.optimization import _symmetric
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import reference
 
-MODULES = [m.name for m in pkgutil.iter_modules(reference.__path__) if not m.name.startswith("_")]
+MODULES = [
+    module.name
+    for module in pkgutil.walk_packages(reference.__path__, "reference.")
+    if not module.ispkg and "._" not in module.name
+]
 
 
 def test_each_public_name_comes_from_one_module():
-    modules = [importlib.import_module(f"reference.{name}") for name in MODULES]
+    modules = [importlib.import_module(name) for name in MODULES]
     exported = [(name, getattr(module, name)) for module in modules for name in module.__all__]
     assert sorted(name for name, _ in exported) == sorted(set(reference.__all__))
     assert len(reference.__all__) == len(exported)
@@ -20,7 +24,7 @@ def test_each_public_name_comes_from_one_module():
 
 
 def test_no_public_name_hides_a_module():
-    assert not set(reference.__all__) & set(MODULES)
+    assert not set(reference.__all__) & {name.split(".")[1] for name in MODULES}
 
 
 def test_importing_loads_only_numpy_and_the_standard_library():

@@ -19,7 +19,7 @@ from reference import (
     MarkovNetwork,
     Primitive,
 )
-from reference import exact_inference as inference
+from reference.graphical import exact_inference as inference
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

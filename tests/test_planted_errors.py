@@ -13,10 +13,10 @@ import pytest
 
 import reference
 from verify.suite import catalog
-from verify.topics import TOPICS
+from verify.suite.topics import TOPICS
 
 FUNCTIONS = [n for n, f in vars(reference).items() if inspect.isfunction(f) and n[0] != "_"]
-MODULES = [importlib.import_module(f"verify.topics.{topic}") for topic in TOPICS]
+MODULES = [importlib.import_module(f"verify.suite.topics.{topic}") for topic in TOPICS]
 EXEMPT = {name for module in MODULES for name in getattr(module, "NOT_CLOSED_FORM", ())}
 
 

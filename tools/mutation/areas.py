@@ -57,10 +57,10 @@ def areas(root: Path) -> dict[str, Area]:
         imports = re.search(r"^(import|from) reference\b", text, re.MULTILINE)
         return bool(imports) and path not in _JUDGING_TESTS and not _WHOLE_PRODUCT.search(text)
 
-    library_tests = filter(tests_references, matching("tests/test_*.py"))
+    library_tests = filter(tests_references, matching("tests/**/test_*.py"))
     return {
         "reference": Area(
-            (*matching("reference/*.py"),), (CHECKS, _DOCUMENTED_DEFAULTS, *library_tests)
+            (*matching("reference/**/*.py"),), (CHECKS, _DOCUMENTED_DEFAULTS, *library_tests)
         ),
         "judging": Area(_JUDGING, _JUDGING_TESTS),
     }

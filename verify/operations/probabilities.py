@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reference import probabilities as unchecked
+from reference.operations import probabilities as unchecked
 from spec.arithmetic import Arithmetic, Array
 from spec.formulas import probabilities as formulas
 from spec.formulas.activations import sigmoid

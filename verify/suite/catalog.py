@@ -10,7 +10,7 @@ from spec.claim import Claim, Pitfall
 from spec.lemmas import Lemma
 from verify.errors import unknown
 from verify.suite.check import Check
-from verify.topics import TOPICS
+from verify.suite.topics import TOPICS
 
 Entry = Claim | Pitfall | Lemma
 T = TypeVar("T")
@@ -48,7 +48,7 @@ def entries() -> dict[str, Entry]:
 
 @cache
 def checks() -> tuple[Check, ...]:
-    return tuple(_values_in("verify.topics", (*TOPICS, "lemmas"), Check))
+    return tuple(_values_in("verify.suite.topics", (*TOPICS, "lemmas"), Check))
 
 
 def checks_of(id: str) -> list[Check]:

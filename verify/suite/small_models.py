@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import reference
-from spec.joint_tables import Table, conditionals, joint
+from spec.graphical.joint_tables import Table, conditionals, joint
 from verify.suite.expect import U, expect_close
 from verify.suite.inputs import Floats
 

@@ -1,0 +1,204 @@
+"""Drawing from discrete models: exactly from directed ones, and by Gibbs sampling from any."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from reference._arrays import Array, count, generator, rounded
+from reference.graphical._conditioning import Conditioned, LogFactor, conditioned, normalize
+from reference.graphical._elimination_order import entries_text
+from reference.graphical._graphs import known_keys, listed
+from reference.graphical.discrete_models import Assignment, BayesianNetwork, DiscreteModel
+from reference.graphical.exact_inference import as_bayesian_network
+
+__all__ = ["ancestral_sample", "gibbs_sample", "gibbs_transition_matrix"]
+
+MAX_JOINT_STATES = 4096
+"""The transition matrix then takes 128 MiB."""
+
+
+def _draw(cumulative: Array, columns: Array, rng: np.random.Generator) -> Array:
+    """A state from each chosen column of cumulative weights, by one bisection for all at once.
+
+    The threshold lies below the column's own total, so a state of weight 0 is never drawn.
+    """
+    last = len(cumulative) - 1
+    threshold = rng.random(len(columns)) * cumulative[last, columns]
+    state = np.zeros(len(columns), np.intp)
+    for bit in reversed(range(last.bit_length())):
+        further = np.minimum(state + 2**bit, last)
+        state = np.where(cumulative[further - 1, columns] <= threshold, further, state)
+    return state
+
+
+def _ancestral(network: BayesianNetwork, draws: int, rng: np.random.Generator) -> dict[str, Array]:
+    drawn: dict[str, Array] = {}
+    for name in network.order:
+        row = np.zeros(draws, np.intp)
+        for parent in network.parents[name]:
+            row = row * network.sizes[parent] + drawn[parent]
+        table = network.conditionals[name].table.reshape(-1, network.sizes[name])
+        drawn[name] = _draw(table.T.astype(np.float64).cumsum(axis=0), row, rng)
+    return drawn
+
+
+def _labeled(model: DiscreteModel, indices: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: _label_array(labels)[indices[name]] for name, labels in model.states.items()}
+
+
+def _label_array(labels: tuple[Hashable, ...]) -> Array:
+    """NumPy would turn mixed labels into strings, and tuples into rows."""
+    plain = len(set(map(type, labels))) == 1 and np.isscalar(labels[0])
+    return np.array(labels) if plain else np.fromiter(labels, object)
+
+
+def ancestral_sample(
+    network: BayesianNetwork, draws: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Independent, exact draws from a directed model: for each variable, an array of its states.
+
+    Each variable is drawn after its parents, from the row of its table that they select. For an
+    undirected model, or with evidence, draw from `as_bayesian_network(model, evidence)`.
+
+    >>> race = ancestral_sample(relay_race(), 1000, np.random.default_rng(0))
+    >>> race["t2"].shape, bool((race["t0"] <= race["t1"]).all())
+    ((1000,), True)
+    """
+    if not isinstance(network, BayesianNetwork):
+        raise ValueError("network must be a BayesianNetwork; as_bayesian_network makes one")
+    return _labeled(network, _ancestral(network, count(draws, "draws", least=0), generator(rng)))
+
+
+def _blankets(problem: Conditioned) -> dict[str, list[LogFactor]]:
+    """Each free variable's factors, with its own axis first and the others' names beside."""
+    blankets: dict[str, list[LogFactor]] = {name: [] for name in problem.free}
+    for scope, table in problem.factors:
+        for i, name in enumerate(scope):
+            others = scope[:i] + scope[i + 1 :]
+            blankets[name].append((others, np.moveaxis(table, i, 0) if others else table[:, None]))
+    return blankets
+
+
+def _full_conditional(blanket: list[LogFactor], state: Mapping[str, Array], chains: int) -> Array:
+    """p(variable | all others), with one column for each chain."""
+    scores = np.zeros((len(blanket[0][1]), chains))
+    for others, table in blanket:
+        columns: tuple[Any, ...] = tuple(state[name] for name in others)
+        scores += table[:, *columns]
+    return normalize(scores)[0]
+
+
+def _default_start(problem: Conditioned, chains: int, rng: np.random.Generator) -> dict[str, Array]:
+    if all(np.isfinite(table).all() for _, table in problem.factors):
+        return {name: rng.integers(size, size=chains) for name, size in problem.free.items()}
+    network = problem.model
+    if problem.evidence or not isinstance(network, BayesianNetwork):
+        try:
+            network = as_bayesian_network(network, problem.evidence)
+        except ValueError as error:
+            raise ValueError(
+                f"the tables hold zeros, `initial` is missing, and an exact start fails: {error}"
+            ) from None
+    return _ancestral(network, chains, rng)
+
+
+def _given_start(problem: Conditioned, chains: int, initial: Mapping[str, Any]) -> dict[str, Array]:
+    model, state = problem.model, {}
+    for name in known_keys(initial, model.sizes, "initial"):
+        labels = initial[name] if isinstance(initial[name], list | np.ndarray) else [initial[name]]
+        if len(labels) not in (1, chains):
+            raise ValueError(f"initial[{name!r}] has {len(labels)} states for {chains} chains")
+        state[name] = np.broadcast_to([model.index(name, label) for label in labels], chains)
+        if name in problem.fixed and (state[name] != problem.fixed[name]).any():
+            raise ValueError(f"initial[{name!r}] contradicts the evidence")
+    if missing := [name for name in problem.free if name not in state]:
+        raise ValueError(f"initial gives no state to {listed(missing)}")
+    for scope, table in problem.factors:
+        if np.isinf(table[tuple(state[name] for name in scope)]).any():
+            raise ValueError(f"initial has probability 0, by its states of {listed(scope)}")
+    return state
+
+
+def gibbs_sample(
+    model: DiscreteModel,
+    draws: int,
+    rng: np.random.Generator,
+    *,
+    evidence: Assignment | None = None,
+    chains: int = 1,
+    burn_in: int = 100,
+    thin: int = 1,
+    initial: Mapping[str, Any] | None = None,
+) -> dict[str, Array]:
+    """Markov chains for p(x | evidence): for each variable, its states as (chains, draws).
+
+    A sweep redraws each unobserved variable given all the others, in the order of
+    `model.variables`, in all chains at once. Draw j follows sweep burn_in + (j + 1) thin.
+
+    `initial` gives each unobserved variable one state, or a list with one for each chain. Without
+    it chains start uniformly, unless a table holds a zero. Zeros can trap a chain in one part of
+    the space, so then the chains start from exact draws and are right taken together.
+
+    >>> rng = np.random.default_rng(0)
+    >>> drawn = gibbs_sample(shared_cold(), 50, rng, evidence={"you": "sick"}, chains=1000)
+    >>> drawn["roommate"].shape, round(float((drawn["roommate"] == "sick").mean()), 1)
+    ((1000, 50), 0.7)
+    """
+    draws, burn_in = count(draws, "draws", least=0), count(burn_in, "burn_in", least=0)
+    chains, thin, rng = count(chains, "chains"), count(thin, "thin"), generator(rng)
+    problem = conditioned(model, evidence)
+    if initial is None:
+        state = _default_start(problem, chains, rng)
+    else:
+        state = _given_start(problem, chains, initial)
+    blankets, every_chain = _blankets(problem), np.arange(chains)
+
+    def sweep(times: int) -> None:
+        for _ in range(times):
+            for name, blanket in blankets.items():
+                cumulative = _full_conditional(blanket, state, chains).cumsum(axis=0)
+                state[name] = _draw(cumulative, every_chain, rng)
+
+    kept = {name: np.full((chains, draws), problem.fixed.get(name, 0)) for name in model.variables}
+    sweep(burn_in)
+    for draw in range(draws):
+        sweep(thin)
+        for name in blankets:
+            kept[name][:, draw] = state[name]
+    return _labeled(model, kept)
+
+
+def gibbs_transition_matrix(model: DiscreteModel, evidence: Assignment | None = None) -> Array:
+    """T[new, old] for one sweep of `gibbs_sample`. Its columns sum to 1, and Tp = p.
+
+    The joint states of the unobserved variables, at most 4,096, are numbered as in
+    `marginal(model, unobserved, evidence).ravel()`, in the order of `model.variables`. Where
+    the others leave a variable no possible state, it stays as it is.
+
+    >>> T = gibbs_transition_matrix(shared_cold())
+    >>> p = marginal(shared_cold(), shared_cold().variables).ravel()
+    >>> T.shape, np.allclose(T @ p, p)
+    ((8, 8), True)
+    """
+    problem = conditioned(model, evidence)
+    shape = tuple(problem.free.values())
+    total = math.prod(shape)
+    if total > MAX_JOINT_STATES:
+        raise ValueError(
+            f"model has {entries_text(total)} joint states; the limit is {MAX_JOINT_STATES:,}"
+        )
+    state = dict(zip(problem.free, np.indices(shape).reshape(len(shape), total), strict=True))
+    log_weight = sum(table[tuple(state[v] for v in scope)] for scope, table in problem.factors)
+    if np.isinf(log_weight).all():
+        raise problem.impossible()
+    transition = np.eye(total).reshape(*shape, total)
+    for axis, (name, blanket) in enumerate(_blankets(problem).items()):
+        conditional = _full_conditional(blanket, state, total)
+        arriving = conditional[state[name], np.arange(total)].reshape(*shape, 1)
+        stuck = ~conditional.any(axis=0).reshape(*shape, 1)
+        with np.errstate(under="ignore"):
+            moved = arriving * transition.sum(axis=axis, keepdims=True)
+        transition = np.where(stuck, transition, moved)
+    return rounded(transition.reshape(total, total), model.dtype)

@@ -1,0 +1,1 @@
+"""Least squares, linear models, estimators and generalization."""

@@ -1,0 +1,248 @@
+"""Sums of squares along the last axis: variance, norms, normalization and the squared error.
+
+No square overflows or underflows, as extreme inputs are carried with a separate exponent. Each
+`NAME_vjp(upstream, *args)` is the gradient of sum(upstream * NAME(*args)).
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reference._arrays import Array, float_dtype, nonnegative, positive, rounded
+from reference._wide import Real, is_top, narrowed, plain, row_mean, row_sum, sqrt, where, widened
+from reference.operations._rows import paired_rows, rows, upstream_for, upstream_per_row
+
+__all__ = [
+    "clip_by_norm",
+    "clip_by_norm_vjp",
+    "l2_norm",
+    "l2_norm_vjp",
+    "layer_norm",
+    "layer_norm_vjp",
+    "mean_squared_error",
+    "mean_squared_error_vjp",
+    "rms_norm",
+    "rms_norm_vjp",
+    "variance",
+    "variance_vjp",
+]
+
+
+def variance(x: ArrayLike) -> Array:
+    """mean((x - mean x)²), with divisor n.
+
+    The mean is removed twice, so a large offset costs nothing and a constant row gives 0.
+
+    >>> print(variance([1e15 + 1, 1e15 + 2, 1e15 + 6]))
+    4.666666666666667
+    """
+    d = _centered(widened(rows(x, "x")))
+    return narrowed(row_mean(d * d)[..., 0], float_dtype(x))
+
+
+def variance_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+    """upstream · 2 (x - mean x) / n.
+
+    >>> variance_vjp(1, [1, 3])
+    array([-1.,  1.])
+    """
+    values = rows(x, "x")
+    w = widened(upstream_per_row(upstream, values))
+    gradient = w * _centered(widened(values)) / (values.shape[-1] / 2)
+    return narrowed(gradient, float_dtype(upstream, x))
+
+
+def l2_norm(x: ArrayLike) -> Array:
+    """sqrt(Σ x_i²).
+
+    >>> l2_norm([[3e-200, 4e-200], [3e200, 4e200]])
+    array([5.e-200, 5.e+200])
+    """
+    v = widened(rows(x, "x"))
+    return narrowed(sqrt(row_sum(v * v))[..., 0], float_dtype(x))
+
+
+def l2_norm_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+    """upstream · x / norm(x), and the subgradient 0 for a row of zeros.
+
+    >>> l2_norm_vjp(1, [[3, 4], [0, 0]])
+    array([[0.6, 0.8],
+           [0. , 0. ]])
+    """
+    values = rows(x, "x")
+    w, v = widened(upstream_per_row(upstream, values)), widened(values)
+    return narrowed(w * v / sqrt(_squares_or_one(v)), float_dtype(upstream, x))
+
+
+def layer_norm(x: ArrayLike, *, eps: float = 1e-5) -> Array:
+    """(x - mean x) / sqrt(variance(x) + eps), with no gain or bias.
+
+    >>> layer_norm([1e15, 1e15 + 2], eps=0)
+    array([-1.,  1.])
+    """
+    d = _centered(widened(rows(x, "x")))
+    return narrowed(d / sqrt(_mean_square_plus(d, eps)), float_dtype(x))
+
+
+def layer_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> Array:
+    """(w - mean w - y mean(w y)) / sqrt(variance(x) + eps), for y = layer_norm(x), upstream w.
+
+    >>> layer_norm_vjp([1, 0], [0, 2000])
+    array([ 5.e-15, -5.e-15])
+    """
+    values = rows(x, "x")
+    w, v = widened(upstream_for(upstream, values.shape)), widened(values)
+    d = _centered(v)
+    gradient = _through_rms_norm(_centered(w), _across_centered(w, v, d), d, eps)
+    return narrowed(gradient, float_dtype(upstream, x))
+
+
+def rms_norm(x: ArrayLike, *, eps: float = 1e-5) -> Array:
+    """x / sqrt(mean(x²) + eps), with no gain.
+
+    >>> rms_norm([1e300, -1e300])
+    array([ 1., -1.])
+    """
+    v = widened(rows(x, "x"))
+    return narrowed(v / sqrt(_mean_square_plus(v, eps)), float_dtype(x))
+
+
+def rms_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> Array:
+    """(w - y mean(w y)) / sqrt(mean(x²) + eps), for y = rms_norm(x) and upstream w.
+
+    >>> rms_norm_vjp([1], [1e5])
+    array([1.e-20])
+    """
+    values = rows(x, "x")
+    w, v = widened(upstream_for(upstream, values.shape)), widened(values)
+    return narrowed(_through_rms_norm(w, _across(w, v), v, eps), float_dtype(upstream, x))
+
+
+def clip_by_norm(g: ArrayLike, max_norm: float) -> Array:
+    """g · min(1, max_norm / norm(g)) for each row. A row within the limit is returned exactly.
+
+    >>> clip_by_norm([[3e200, 4e200], [0.3, 0.1]], 1.0)
+    array([[0.6, 0.8],
+           [0.3, 0.1]])
+    """
+    values = rows(g, "g")
+    clips, factor = _clipping(values, max_norm)
+    return rounded(np.where(clips, plain(widened(values) * factor), values), float_dtype(g))
+
+
+def clip_by_norm_vjp(upstream: ArrayLike, g: ArrayLike, max_norm: float) -> Array:
+    """The gradient in g: the upstream itself up to the limit, and beyond it the upstream's part
+    across g, times max_norm / norm(g).
+
+    >>> clip_by_norm_vjp([1, 1], [4, 0], 1.0)
+    array([0.  , 0.25])
+    """
+    values = rows(g, "g")
+    w = upstream_for(upstream, values.shape)
+    clips, factor = _clipping(values, max_norm)
+    across = _across(widened(w), widened(values))
+    return rounded(np.where(clips, plain(across * factor), w), float_dtype(upstream, g))
+
+
+def mean_squared_error(a: ArrayLike, b: ArrayLike) -> Array:
+    """mean((a - b)²) over the last axis. The shapes must be equal.
+
+    >>> print(mean_squared_error([1, 2], [1, 5]))
+    4.5
+    """
+    d = _difference(a, b)
+    return narrowed(row_mean(d * d)[..., 0], float_dtype(a, b))
+
+
+def mean_squared_error_vjp(upstream: ArrayLike, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+    """upstream · 2 (a - b) / n and its negative, the gradients in a and in b.
+
+    >>> mean_squared_error_vjp(1, [2, 2], [1, 5])
+    (array([ 1., -3.]), array([-1.,  3.]))
+    """
+    d = _difference(a, b)
+    in_a = widened(upstream_per_row(upstream, d)) * d / (d.shape[-1] / 2)
+    dtype = float_dtype(upstream, a, b)
+    return narrowed(in_a, dtype), narrowed(-in_a, dtype)
+
+
+def _difference(a: ArrayLike, b: ArrayLike) -> Real:
+    a, b = paired_rows(a, b)
+    return widened(a) - widened(b)
+
+
+def _centered(v: Real) -> Real:
+    """v - mean v. The second pass removes the rounding error of the first mean."""
+    d = v - row_mean(v)
+    return d - row_mean(d)
+
+
+def _is_zero(v: Real) -> Array:
+    """Whether each row is all zero, as a column."""
+    return np.asarray(~np.any(getattr(v, "mantissa", v), axis=-1, keepdims=True))
+
+
+def _squares_or_one(v: Real) -> Real:
+    """Σ v², or 1 for a row of zeros, so that v can be divided by it."""
+    return row_sum(v * v) + _is_zero(v)
+
+
+def _mean_square_plus(v: Real, eps: float) -> Real:
+    eps = nonnegative(eps, "eps")
+    if eps == 0 and _is_zero(v).any():
+        raise ValueError("eps is 0 and a row of x has no spread to divide by")
+    return row_mean(v * v) + widened(eps)
+
+
+def _along(w: Real, v: Real) -> Real:
+    """The projection of w on v."""
+    return v * (row_sum(w * v) / _squares_or_one(v))
+
+
+def _across(w: Real, v: Real) -> Real:
+    """w minus its projection on v.
+
+    Where one entry dominates v, that entry of the result would cancel. Subtracting a multiple of v
+    changes nothing across v, so the entry is first eliminated from w exactly.
+    """
+    top = is_top(abs(v))
+    peak = row_sum(v * top) + _is_zero(v)
+    dominates = plain(peak * peak / _squares_or_one(v)) > 0.25
+    reduced = w - row_sum(w * (top & dominates)) * (v / peak)
+    return reduced - _along(reduced, v)
+
+
+def _across_centered(w: Real, v: Real, d: Real) -> Real:
+    """The part of w that is orthogonal to both the constants and v, given d = v - mean v.
+
+    Beside an outlier, centering rounds the other entries of v away. They survive as offsets from
+    one of them. These eliminate the outlier's entry from w, and then give it back by orthogonality.
+    """
+    if v.shape[-1] <= 2:  # no direction is left
+        return np.zeros(v.shape)
+    top, base = is_top(abs(d)), is_top(-abs(d))
+    offsets = v - row_sum(v * base)
+    peak = row_sum(offsets * top)
+    ratios = offsets * ~top / (peak + _is_zero(peak))
+    outlier = top & ~_is_zero(peak) & (plain(row_sum(abs(ratios))) < 0.5)
+    level = row_sum(w * base)
+    reduced = _centered(where(outlier, level, w - row_sum((w - level) * outlier) * ratios))
+    across = reduced - _along(reduced, d)
+    return where(outlier, -row_sum(across * ratios), across)
+
+
+def _through_rms_norm(w: Real, across: Real, v: Real, eps: float) -> Real:
+    """(w - share · its projection on v) / divisor, where v makes up `share` of divisor².
+
+    A share near 1 would cancel, so there the part along v is kept as a product with eps.
+    """
+    along, divisor_squared = _along(w, v), _mean_square_plus(v, eps)
+    share, rest = row_mean(v * v) / divisor_squared, widened(float(eps)) / divisor_squared
+    kept = where(plain(share) < 0.5, w - along * share, across + along * rest)
+    return kept / sqrt(divisor_squared)
+
+
+def _clipping(g: Array, max_norm: float) -> tuple[Array, Real]:
+    """Which rows exceed the limit, and the factor that brings each to it."""
+    v = widened(g)
+    factor = widened(positive(max_norm, "max_norm")) / sqrt(_squares_or_one(v))
+    return (plain(factor) < 1) & ~_is_zero(g), factor

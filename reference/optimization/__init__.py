@@ -1,0 +1,1 @@
+"""Calculus, optimizers and constraints."""

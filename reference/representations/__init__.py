@@ -1,0 +1,1 @@
+"""Principal components, factor models, auto-encoders and Boltzmann machines."""

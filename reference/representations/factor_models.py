@@ -1,0 +1,253 @@
+"""Linear Gaussian factor models: x = W h + b + noise, with h ~ N(0, I) and diagonal noise Ψ."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reference._arrays import (
+    Array,
+    count,
+    epsilon,
+    example_rows,
+    float_dtype,
+    generator,
+    nonempty,
+    nonnegative,
+    rounded,
+)
+from reference.networks._primitives import finite
+from reference.representations.principal_components import center, pca
+
+__all__ = [
+    "FactorFit",
+    "FactorModel",
+    "FactorPosterior",
+    "factor_analysis",
+    "factor_covariance",
+    "factor_log_likelihood",
+    "factor_posterior",
+    "factor_sample",
+    "probabilistic_pca",
+]
+
+NOISE_FLOOR = 1e-12
+"""The least noise that `factor_analysis` gives a feature, as a fraction of its variance."""
+
+
+class FactorModel(NamedTuple):
+    """The `loadings` W (d, k), the `mean` b (d,), and `noise` (d,): the variances Ψ."""
+
+    loadings: Array
+    mean: Array
+    noise: Array
+
+
+class FactorPosterior(NamedTuple):
+    """The `means` (n, k) of h given each example, and the `covariance` (k, k) that they share."""
+
+    means: Array
+    covariance: Array
+
+
+class FactorFit(NamedTuple):
+    """`log_likelihoods` is the mean per example, in float64, at the start and after each step."""
+
+    model: FactorModel
+    log_likelihoods: Array
+    converged: bool
+
+
+def probabilistic_pca(X: ArrayLike, factors: int) -> FactorModel:
+    """The factor model of greatest likelihood among those with noise σ²I.
+
+    With λ the eigenvalues of the covariance (divisor n), σ² is the mean of the d - k smallest, and
+    column i of W is component i of `pca` times √(λ_i - σ²). σ² is summed from those eigenvalues:
+    the total variance less the leading ones would cancel. Data that lie in k dimensions have no
+    maximum, and are refused when σ is below the rounding error of the factorization.
+
+    >>> model = probabilistic_pca([[3, 1], [3, -1], [-3, 1], [-3, -1]], 1)
+    >>> (model.loadings**2).round(12), model.noise.round(12)
+    (array([[8.], [0.]]), array([1., 1.]))
+    """
+    mean, centered, exponent = center(X)
+    k, dtype = _factor_count(factors, *centered.shape), float_dtype(X)
+    loadings, noise = _isotropic_fit(centered, k)
+    if noise <= (4 * epsilon(np.dtype(np.float64))) ** 2 * np.sum(loadings**2):
+        raise ValueError(f"centered X has rank at most {k}, so the likelihood has no maximum")
+    return _rescaled(loadings, mean, np.full(len(mean), noise), exponent, dtype)
+
+
+def factor_analysis(
+    X: ArrayLike, factors: int, *, tolerance: float = 1e-9, max_steps: int = 10_000
+) -> FactorFit:
+    """Fit a factor model by EM, until a step gains at most `tolerance` nats per example.
+
+    It starts from probabilistic PCA of the standardized features, so it is deterministic and does
+    not depend on their units. The M step also fits the covariance of h and folds it into W
+    (parameter expansion); plain EM barely moves the scale of W when the noise is small. No step
+    lowers the likelihood, but the maximum may be a local one, and W is determined only up to a
+    rotation. Each noise variance is kept above 1e-12 of its feature's variance.
+
+    >>> truth = FactorModel([[2], [1], [1]], [0, 0, 0], [1, 0.5, 2])
+    >>> fit = factor_analysis(factor_sample(truth, 100_000, np.random.default_rng(0)), 1)
+    >>> fit.converged, fit.model.noise.round(1)
+    (True, array([1. , 0.5, 2. ]))
+    """
+    tolerance, max_steps = nonnegative(tolerance, "tolerance"), count(max_steps, "max_steps")
+    dtype, X = float_dtype(X), nonempty(X, "X", ndim=2)
+    k = _factor_count(factors, *X.shape)
+    mean, columns, exponents = (
+        np.hstack(part) for part in zip(*map(center, np.hsplit(X, X.shape[1])), strict=True)
+    )
+    spread = np.sqrt(np.mean(columns**2, axis=0))
+    if not spread.all():
+        raise ValueError(
+            f"column {spread.argmin()} of X is constant, so the likelihood has no maximum"
+        )
+    standard = columns / spread
+    loadings, shared_noise = _isotropic_fit(standard, k)
+    noise = np.full(len(mean), max(shared_noise, NOISE_FLOOR))
+    # EM needs only the covariance R'R, so a step costs the same for any number of examples.
+    R = np.linalg.qr(standard, mode="r") / np.sqrt(len(X))
+    log_scale = np.sum(np.log(spread) + exponents * np.log(2))
+    history: list[float] = []
+    while True:
+        means, root, distances, normalizer = _infer(loadings, noise, R)
+        history.append(-normalizer - distances.sum() / 2)
+        converged = len(history) > 1 and bool(history[-1] - history[-2] <= tolerance)
+        if converged or len(history) > max_steps:
+            break
+        loadings, noise = _maximize(R, means, root)
+    model = _rescaled(loadings * spread[:, None], mean, noise * spread**2, exponents, dtype)
+    return FactorFit(model, np.array(history) - log_scale, converged)
+
+
+@np.errstate(all="ignore")
+def factor_covariance(model: FactorModel) -> Array:
+    """The covariance of x, WW' + Ψ.
+
+    >>> factor_covariance(FactorModel([[1], [2]], [0, 0], [1, 3]))
+    array([[2., 2.], [2., 7.]])
+    """
+    loadings, _, noise = _unpack(model)
+    covariance = finite(loadings @ loadings.T + np.diag(noise), "the covariance")
+    return rounded(covariance, float_dtype(*model))
+
+
+@np.errstate(all="ignore")
+def factor_log_likelihood(model: FactorModel, X: ArrayLike) -> Array:
+    """log N(x; b, WW' + Ψ) for each row x of X, in nats, at a cost linear in d.
+
+    The squared distance is the residual of a least-squares problem. Woodbury's formula gives it as
+    a difference of two terms, which cancel when the noise is small.
+
+    >>> factor_log_likelihood(FactorModel([[1]], [0], [1]), [[0], [2]]).round(4)
+    array([-1.2655, -2.2655])
+    """
+    loadings, mean, noise = _unpack(model)
+    _, _, distances, normalizer = _infer(loadings, noise, example_rows(X, "X", len(mean)) - mean)
+    return rounded(-normalizer - distances / 2, float_dtype(X, *model))
+
+
+@np.errstate(all="ignore")
+def factor_posterior(model: FactorModel, X: ArrayLike) -> FactorPosterior:
+    """The Gaussian P(h | x): covariance Σ = (I + W'Ψ^-1 W)^-1 and mean Σ W'Ψ^-1 (x - b).
+
+    Both come from a QR factorization, so W'Ψ^-1 W is never formed.
+
+    >>> means, covariance = factor_posterior(FactorModel([[1]], [0], [1]), [[4]])
+    >>> means.round(12), covariance.round(12)
+    (array([[2.]]), array([[0.5]]))
+    """
+    loadings, mean, noise = _unpack(model)
+    means, root, _, _ = _infer(loadings, noise, example_rows(X, "X", len(mean)) - mean)
+    dtype = float_dtype(X, *model)
+    return FactorPosterior(rounded(means, dtype), rounded(root @ root.T, dtype))
+
+
+@np.errstate(all="ignore")
+def factor_sample(model: FactorModel, draws: int, rng: np.random.Generator) -> Array:
+    """Independent draws of x, one a row.
+
+    >>> factor_sample(FactorModel([[1], [2]], [0, 0], [1, 3]), 5, np.random.default_rng(0)).shape
+    (5, 2)
+    """
+    loadings, mean, noise = _unpack(model)
+    n, (d, k) = count(draws, "draws"), loadings.shape
+    factors, errors = generator(rng).standard_normal((n, k)), rng.standard_normal((n, d))
+    samples = finite(factors @ loadings.T + errors * np.sqrt(noise) + mean, "a sample")
+    return rounded(samples, float_dtype(*model))
+
+
+def _unpack(model: FactorModel) -> FactorModel:
+    if not isinstance(model, FactorModel):
+        raise ValueError(f"model must be a FactorModel, not {type(model).__name__}")
+    loadings = nonempty(model.loadings, "loadings", ndim=2)
+    mean, noise = nonempty(model.mean, "mean", ndim=1), nonempty(model.noise, "noise", ndim=1)
+    if not len(loadings) == len(mean) == len(noise):
+        raise ValueError(
+            f"loadings has {len(loadings)} rows, but mean has {len(mean)} entries"
+            f" and noise has {len(noise)}"
+        )
+    if noise.min() <= 0:
+        raise ValueError(f"noise must be positive, but holds {noise.min()}")
+    return FactorModel(loadings, mean, noise)
+
+
+def _factor_count(factors: int, n: int, d: int) -> int:
+    if count(factors, "factors") >= min(d, n - 1):
+        raise ValueError(
+            f"factors is {factors}, which needs X of at least {factors + 2} rows"
+            f" and {factors + 1} columns, but it has shape {(n, d)}"
+        )
+    return int(factors)
+
+
+def _isotropic_fit(centered: Array, k: int) -> tuple[Array, float]:
+    n, d = centered.shape
+    fit = pca(centered)
+    variances = fit.variances * ((n - 1) / n)
+    noise = float(variances[k:].sum() / (d - k))
+    return fit.components[:k].T * np.sqrt(np.maximum(variances[:k] - noise, 0)), noise
+
+
+def _rescaled(
+    loadings: Array, mean: Array, noise: Array, exponents: ArrayLike, dtype: np.dtype[np.generic]
+) -> FactorModel:
+    """The model of features that are 2^exponents times as large."""
+    with np.errstate(over="ignore", under="ignore"):
+        loadings = rounded(np.ldexp(loadings.T, exponents).T, dtype)
+        noise = rounded(np.ldexp(noise, np.multiply(2, exponents)), dtype)
+    if not (noise.all() and np.isfinite(noise).all() and np.isfinite(loadings).all()):
+        raise ValueError(f"the variances of X are outside the range of {dtype}; rescale X")
+    return FactorModel(loadings, rounded(mean, dtype), noise)
+
+
+def _infer(loadings: Array, noise: Array, centered: Array) -> tuple[Array, Array, Array, float]:
+    """Posterior means, a root L of the posterior covariance LL', and the terms of -log P(x).
+
+    The mean minimizes norm(Ψ^-1/2 (x - Wh))² + norm(h)², and the least value is the squared
+    Mahalanobis distance of x. The last result is log det(2π (WW' + Ψ)) / 2.
+    """
+    (d, k), deviation = loadings.shape, np.sqrt(noise)
+    system = np.vstack([loadings / deviation[:, None], np.eye(k)])
+    targets = np.hstack([centered / deviation, np.zeros((len(centered), k))])
+    order = np.argsort(-np.abs(system).max(axis=1))  # or a noiseless feature swamps the others
+    Q, R = np.linalg.qr(finite(system[order], "loadings / √noise"))
+    targets, root = targets[:, order], np.linalg.inv(R)
+    projections = targets @ Q
+    residuals = targets - projections @ Q.T
+    residuals -= residuals @ Q @ Q.T  # removes the rounding error of the large targets
+    distances = np.sum(finite(residuals, "(X - mean) / √noise") ** 2, axis=1)
+    log_root_determinant = np.log(deviation).sum() + np.log(np.abs(R.diagonal())).sum()
+    return projections @ root.T, root, distances, d / 2 * np.log(2 * np.pi) + log_root_determinant
+
+
+def _maximize(R: Array, means: Array, root: Array) -> tuple[Array, Array]:
+    """The M step: regress x on h in expectation, in coordinates where E[hh'] = I."""
+    Q, triangle = np.linalg.qr(np.vstack([means, root.T]))
+    Q *= np.sign(triangle.diagonal())
+    targets = np.vstack([R, np.zeros((len(root), R.shape[1]))])
+    loadings = targets.T @ Q
+    return loadings, np.maximum(np.sum((targets - Q @ loadings.T) ** 2, axis=0), NOISE_FLOOR)

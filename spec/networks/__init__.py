@@ -1,0 +1,1 @@
+"""Perceptrons, kernels, back-propagation and recurrent networks."""

@@ -1,0 +1,1 @@
+"""Graphical models: structure, inference, sampling and learning."""

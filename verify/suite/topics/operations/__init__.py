@@ -1,0 +1,1 @@
+"""Activations, softmax, norms, losses and attention."""
