@@ -212,7 +212,7 @@ def test_no_library_stops_the_rest():
         ("fragile", "absolute"): "error",
         ("toy", "tanh"): "pass",
     }
-    assert "killed by signal 6" in str(survey)
+    assert "killed by SIGABRT" in str(survey)
     assert "\x1b" not in str(survey)
 
 

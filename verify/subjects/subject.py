@@ -11,7 +11,8 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.errors import UsageError, positive_number, unknown
 from verify.operation import Operation
-from verify.subjects.channels import InProcess, Lost, Worker
+from verify.processes.worker import NoAnswer
+from verify.subjects.channels import InProcess, InWorker
 from verify.subjects.host.frameworks import FRAMEWORKS
 
 Function = Callable[..., Any] | str
@@ -84,7 +85,7 @@ class Subject:
     def __init__(self, target: Target, operation: Operation, probe: Case | None) -> None:
         self.target, self._operation = target, operation
         self.hung = self.changes_inputs = False
-        self._channel: InProcess | Worker | None = None
+        self._channel: InProcess | InWorker | None = None
         self._keywords: Mapping[str, Any] | None = None
         self.framework = target.framework or ""
         try:
@@ -138,7 +139,7 @@ class Subject:
         request = (self.framework, dtype, inputs, upstream, self._operation.differentiated)
         try:
             return dict(self._channel.request("call", *request, timeout=self.target.timeout))
-        except Lost as lost:
+        except NoAnswer as lost:
             self.close()  # the next call starts afresh
             self.hung |= lost.kind == "hang"
             return {"kind": lost.kind, "message": str(lost), "traceback": lost.traceback}
@@ -167,14 +168,14 @@ class Subject:
                 call = (list(self._operation.arguments), self._operation.acts_on_rows)
                 host = (target.function, target.vjp, dict(target.kwargs), *call, target.device)
                 named = isinstance(target.function, str)
-                self._channel = Worker(*host, timeout=patience) if named else InProcess(*host)
+                self._channel = InWorker(*host, timeout=patience) if named else InProcess(*host)
                 self._prepared: set[Any] = set()
                 if self._keywords is not None:
                     self._channel.request("supply", self._keywords)
             if method == "prepare" and arguments in self._prepared:
                 return None
             answer = self._channel.request(method, *arguments, timeout=patience)
-        except Lost as lost:
+        except NoAnswer as lost:
             raise UsageError(f"Cannot load {target.name}. {lost}") from lost
         if method == "prepare":
             self._prepared.add(arguments)

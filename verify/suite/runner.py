@@ -9,7 +9,7 @@ from spec.claim import Claim, Derivation, Pitfall, Status
 from spec.lemmas import Lemma
 from spec.prover import decide
 from spec.steps import Every, Let, Refute, Step
-from verify.parallel import mapper
+from verify.processes.pool import mapper
 from verify.reports.steps import ShownStep, shown
 from verify.suite import catalog
 from verify.suite.check import CheckResult

@@ -16,9 +16,9 @@ from verify.operations import OPERATIONS, operation_named
 from verify.reports.survey import as_json, survey_writer
 from verify.surveying import baseline as baselines
 from verify.surveying.bindings import Bindings
+from verify.surveying.columns import Column, audit_column
 from verify.surveying.libraries import LIBRARIES
 from verify.surveying.results import Cell, Library, Survey
-from verify.surveying.supervision import Task, carry_out
 
 Outcome = tuple[Library, list[Cell]]
 
@@ -73,11 +73,11 @@ def survey(
     old = None if baseline is None else baselines.read(Path(baseline))
     if old and not any(map(scope.includes, old.checks)):
         raise UsageError(f"The baseline {baseline} judged nothing that this survey asks for.")
-    tasks = _plan(chosen, scope, int(seed), timeout)
+    columns = _plan(chosen, scope, int(seed), timeout)
     if executor is None:
-        outcomes = _on_threads(tasks, jobs or min(os.cpu_count() or 1, 4), on_progress)
+        outcomes = _on_threads(columns, jobs or min(os.cpu_count() or 1, 4), on_progress)
     else:
-        outcomes = _on_executor(tasks, executor, on_progress)
+        outcomes = _on_executor(columns, executor, on_progress)
     result = _assembled(outcomes, int(seed), required=bool(named))
     _require_evidence(result)
     if old:
@@ -99,54 +99,54 @@ def _known(library: str | Bindings) -> Bindings:
 
 def _plan(
     libraries: Iterable[Bindings], scope: baselines.Scope, seed: int, timeout: float
-) -> list[Task]:
-    tasks = []
+) -> list[Column]:
+    columns = []
     for bindings in libraries:
         for dtype in bindings.dtypes:
             asked = [op for op in bindings.calls if scope.includes((bindings.name, op, dtype))]
-            tasks += [Task(bindings, dtype, tuple(asked), seed, timeout)] if asked else []
-    if not tasks:
+            columns += [Column(bindings, dtype, tuple(asked), seed, timeout)] if asked else []
+    if not columns:
         raise UsageError("Nothing would be judged: no library offers that operation and dtype.")
-    return tasks
+    return columns
 
 
 def _on_threads(
-    tasks: list[Task], jobs: int, on_progress: Callable[[float], None]
+    columns: list[Column], jobs: int, on_progress: Callable[[float], None]
 ) -> list[Outcome]:
-    """Each thread only waits for its task's process."""
-    stop, lock = threading.Event(), threading.Lock()
-    done = [0] * len(tasks)
+    """Each thread only waits for its column's process."""
+    cancel, lock = threading.Event(), threading.Lock()
+    done = [0] * len(columns)
 
     def advance(index: int, cells: int) -> None:
         with lock:
             done[index] = cells
-            on_progress(sum(done) / sum(len(task.operations) for task in tasks))
+            on_progress(sum(done) / sum(len(column.operations) for column in columns))
 
     def run(index: int) -> Outcome:
-        outcome = carry_out(tasks[index], lambda: advance(index, done[index] + 1), stop)
-        advance(index, len(tasks[index].operations))
+        outcome = audit_column(columns[index], lambda: advance(index, done[index] + 1), cancel)
+        advance(index, len(columns[index].operations))
         return outcome
 
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            futures = [pool.submit(run, index) for index in range(len(tasks))]
+            futures = [pool.submit(run, index) for index in range(len(columns))]
             for future in as_completed(futures):
-                future.result()  # an error surfaces at once, whichever task raised it
+                future.result()  # an error surfaces at once, whichever column raised it
             return [future.result() for future in futures]
         finally:
-            stop.set()
+            cancel.set()
             pool.shutdown(cancel_futures=True)
 
 
 def _on_executor(
-    tasks: list[Task], executor: Executor, on_progress: Callable[[float], None]
+    columns: list[Column], executor: Executor, on_progress: Callable[[float], None]
 ) -> list[Outcome]:
-    futures = [executor.submit(carry_out, task) for task in tasks]
+    futures = [executor.submit(audit_column, column) for column in columns]
     outcomes = []
     try:
         for future in futures:
             outcomes.append(future.result())
-            on_progress(len(outcomes) / len(tasks))
+            on_progress(len(outcomes) / len(columns))
     finally:
         for future in futures[len(outcomes) :]:
             future.cancel()

@@ -1,12 +1,10 @@
-"""The process that imports one library and audits it. It sends back one message a cell."""
+"""The process that imports one library and audits it. It is asked for one cell at a time."""
 
-import faulthandler
 import re
 import sys
 from dataclasses import replace
 from importlib import metadata
 from multiprocessing.connection import Connection
-from typing import Any
 
 from verify.auditing import audit
 from verify.errors import UsageError
@@ -15,14 +13,11 @@ from verify.surveying.bindings import Bindings
 from verify.surveying.results import Cell, Library
 
 
-def serve(descriptor: int) -> None:
-    faulthandler.enable(all_threads=False)
-    connection = Connection(descriptor)
-    bindings, operations, dtype, seed = connection.recv()
-    library = _imported(bindings)
-    connection.send(library)
-    for operation in operations if library.status == "surveyed" else ():
-        connection.send(_audited(bindings, operation, dtype, seed))
+def serve(connection: Connection) -> None:
+    bindings = connection.recv()
+    connection.send(_imported(bindings))
+    while True:
+        connection.send(_audited(bindings, *connection.recv()))
 
 
 def _described(error: BaseException) -> str:
@@ -46,10 +41,12 @@ def _version(name: str) -> str | None:
         return None
 
 
-def blank_cell(bindings: Bindings, operation: str, dtype: str, **fields: Any) -> Cell:
+def blank_cell(
+    bindings: Bindings, operation: str, dtype: str, status: str, problem: str | None = None
+) -> Cell:
     call = bindings.call(operation)
     source = f"{call.helper.strip()}\n{call.expression}".strip()
-    return Cell(bindings.name, operation, dtype, source, trade_off=call.trade_off, **fields)
+    return Cell(bindings.name, operation, dtype, source, status, None, problem, call.trade_off)
 
 
 def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:

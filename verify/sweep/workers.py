@@ -13,7 +13,7 @@ from typing import Any, cast
 import cloudpickle
 
 from verify.errors import UsageError
-from verify.parallel import process_pool
+from verify.processes.pool import process_pool
 from verify.subjects.subject import Subject, Target
 from verify.sweep.screen import Question
 from verify.sweep.spans import Span
