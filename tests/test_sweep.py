@@ -331,7 +331,7 @@ def target_that(action, folder):
         ("return np.tanh(x, out=x)", "changed-input"),
     ],
 )
-def test_a_mishap_is_traced_to_its_input(tmp_path, action, kind):
+def test_a_call_error_is_traced_to_its_input(tmp_path, action, kind):
     report = sweep("tanh", target_that(action, tmp_path), timeout=2 if kind == "hang" else 60)
     (finding,) = report.findings
     assert (finding.kind, finding.verdict, finding.inputs[0].item()) == (kind, "fail", NEEDLE)

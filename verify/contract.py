@@ -15,7 +15,8 @@ from verify.operation import Layout, Operation
 class Contract:
     """`range` limits the otherwise unbounded arguments, and `scalars` pins scalar ones.
 
-    `width` is the only length that the last axis may have. `max_rows` limits the rows of one call.
+    For an operation on rows, `width` is the only length that a row may have, and `max_rows` limits
+    the rows of one call.
     """
 
     range: tuple[float, float] | None = None
@@ -26,8 +27,11 @@ class Contract:
     max_rows: int | None = None
 
     def __post_init__(self) -> None:
-        if self.max_length is not None:
-            whole_number("max_length", self.max_length, least=1)
+        for name in ("max_length", "width", "max_rows"):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), least=1)
+        if self.width and self.max_length and self.width > self.max_length:
+            raise UsageError(f"Rows of width {self.width} exceed max_length, {self.max_length}.")
         if self.range is None:
             return
         try:
@@ -40,7 +44,7 @@ class Contract:
 
     def admits(self, case: Case) -> Array:
         """For each item, whether it keeps to the limits."""
-        kept = np.full(case.count, case.terms_summed <= (self.max_length or np.inf))
+        kept = np.full(case.count, self._admits_shape(case))
         if not self.masks:
             kept &= ~case.masked
         for array, domain in case.arrays():
@@ -48,6 +52,13 @@ class Contract:
                 inside = (array >= self.range[0]) & (array <= self.range[1])
                 kept &= (inside | case.masks(array, domain)).reshape(case.count, -1).all(axis=1)
         return kept
+
+    def _admits_shape(self, case: Case) -> bool:
+        if case.terms_summed > (self.max_length or np.inf):
+            return False
+        return not case.operation.acts_on_rows or (
+            self.width in (None, case.length) and case.count <= (self.max_rows or np.inf)
+        )
 
     def exclusions(self, operation: Operation) -> list[str]:
         """What was left out. A limit that has no hold on the operation excludes nothing."""
@@ -57,6 +68,10 @@ class Contract:
         if self.max_length and operation.layout is not Layout.ELEMENTWISE:
             longer = "matrices with a side" if operation.problems else "rows"
             excluded.append(f"{longer} longer than {self.max_length}")
+        if self.width and operation.acts_on_rows:
+            excluded.append(f"widths other than {self.width}")
+        if self.max_rows and operation.acts_on_rows:
+            excluded.append(f"calls with more than {self.max_rows} rows")
         if not self.masks:
             excluded.append("masks")
         return excluded + [f"{name} other than {_exact(x)}" for name, x in self.scalars.items()]
@@ -66,6 +81,9 @@ class Contract:
             yield f"The range had no effect: {operation.name} has no unbounded argument."
         if self.max_length and operation.layout is Layout.ELEMENTWISE:
             yield f"The maximum length had no effect: {operation.name} has no rows."
+        for name, limit in ("width", self.width), ("limit on rows", self.max_rows):
+            if limit and not operation.acts_on_rows:
+                yield f"The {name} had no effect: {operation.name} does not act on rows."
 
 
 def _has_unbounded(operation: Operation) -> bool:

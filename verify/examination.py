@@ -18,7 +18,7 @@ from verify.judging.ledger import CLEARLY_WRONG, KINDS, Ledger, Sighting, kinds_
 from verify.operation import Domain
 from verify.reports.reproducer import script
 from verify.search.shrink import Shrinker, resized
-from verify.subjects.subject import Mishap, Reply, Subject
+from verify.subjects.subject import CallError, Reply, Subject
 
 _REPEATED_UP_TO = 2**14
 """Calls with at most this many input values are made twice."""
@@ -33,45 +33,47 @@ _REMEDIES = {
 
 
 @dataclass
-class _Incident:
-    """All the calls with one kind of mishap, and the smallest of them."""
+class _ErrorGroup:
+    """All the calls with one kind of error, and the smallest of them."""
 
     case: Case
-    mishap: Mishap
+    error: CallError
     extent: Extent = field(default_factory=Extent)
 
 
 class Examination(Investigator):
+    """A subclass that makes calls of its own passes them to `record`, until `is_stopped`."""
+
     def __init__(self, subject: Subject, judge: Judge, contract: Contract) -> None:
         super().__init__()
-        self._subject, self._contract = subject, contract
-        self._ledger = Ledger(judge)
-        self._incidents: dict[tuple[str, Verdict], _Incident] = {}
+        self.subject, self.contract = subject, contract
+        self.ledger = Ledger(judge)
+        self._errors: dict[tuple[str, Verdict], _ErrorGroup] = {}
 
     def run(self, cases: Iterable[Case], dtype: str, check: str) -> Section:
         refusals: list[str] = []
         short = []
         for turn, case in enumerate(cases):
-            reply = self._subject(case)
-            if reply.mishap and reply.mishap.refuses_dtype and len(refusals) == turn:
-                refusals.append(reply.mishap.message.splitlines()[0])
+            reply = self.subject(case)
+            if reply.error and reply.error.refuses_dtype and len(refusals) == turn:
+                refusals.append(reply.error.message.splitlines()[0])
                 if len(refusals) == _REFUSALS:
                     return Section(dtype, check, "unsupported", notes=(refusals[0],))
-            self._take_down(case, reply)
-            if self._is_stopped:
+            self.record(case, reply)
+            if self.is_stopped:
                 break
             if case.size <= 2**15 and case.count >= 48:
                 short.append(case)
         self._probe_the_edge(short)
-        others = [self._finding(verdict, seen) for (_, verdict), seen in self._incidents.items()]
-        section = conclude(self._ledger, dtype, check, self, others)
+        others = [self._finding(verdict, seen) for (_, verdict), seen in self._errors.items()]
+        section = conclude(self.ledger, dtype, check, self, others)
         if self.result_dtype in (None, dtype):
             return section
         return replace(section, notes=(f"The results had dtype {self.result_dtype}.",))
 
     @property
-    def _is_stopped(self) -> bool:
-        return any(kind in FATAL for kind, _ in self._incidents)
+    def is_stopped(self) -> bool:
+        return any(kind in FATAL for kind, _ in self._errors)
 
     def _probe_the_edge(self, cases: list[Case]) -> None:
         """If only large inputs fail, tries the others again just under the smallest that did.
@@ -79,95 +81,95 @@ class Examination(Investigator):
         The search spreads thinly over magnitudes, so it would overstate the clean region.
         """
         for _ in range(4):
-            edge = self._ledger.bad["fail"].from_one
+            edge = self.ledger.bad["fail"].from_one
             for case in cases if 2 < edge < np.inf else ():
                 sizes = edge * np.linspace(0.75, 1, case.count)
                 moved = resized(case, sizes)
-                valid = moved.judgeable & moved.in_working_range & self._contract.admits(moved)
-                if valid.any() and not self._is_stopped:
+                valid = moved.judgeable & moved.in_working_range & self.contract.admits(moved)
+                if valid.any() and not self.is_stopped:
                     moved = moved.take(np.flatnonzero(valid))
-                    self._take_down(moved, self._subject(moved))
-            if not self._ledger.bad["fail"].from_one < 0.8 * edge:
+                    self.record(moved, self.subject(moved))
+            if not self.ledger.bad["fail"].from_one < 0.8 * edge:
                 return
 
-    def _take_down(self, case: Case, reply: Reply) -> None:
-        if reply.mishap:
-            self._note(case, reply.mishap, _verdict_for(reply.mishap, case))
+    def record(self, case: Case, reply: Reply) -> None:
+        if reply.error:
+            self._note(case, reply.error, _verdict_for(reply.error, case))
         if reply.got is None:
             return
         self.result_dtype = self.result_dtype or reply.dtype
-        first = self._ledger.record(case, reply.got)
-        if case.size > _REPEATED_UP_TO or reply.mishap:
+        first = self.ledger.record(case, reply.got)
+        if case.size > _REPEATED_UP_TO or reply.error:
             return
-        again = self._subject(case)
-        if again.mishap:
-            self._note(case, again.mishap, _verdict_for(again.mishap, case))
+        again = self.subject(case)
+        if again.error:
+            self._note(case, again.error, _verdict_for(again.error, case))
         elif not np.array_equal(again.got, reply.got, equal_nan=True):
-            kinds = np.append(kinds_of(first), kinds_of(self._ledger.record(case, again.got)))
+            kinds = np.append(kinds_of(first), kinds_of(self.ledger.record(case, again.got)))
             fails = any(KINDS[kind][1] == "fail" for kind in np.unique(kinds))
-            mishap = Mishap("nondeterministic", "The same call gave different answers.")
-            self._note(case, mishap, "fail" if fails else "warn")
+            error = CallError("nondeterministic", "The same call gave different answers.")
+            self._note(case, error, "fail" if fails else "warn")
 
-    def _note(self, case: Case, mishap: Mishap, verdict: Verdict) -> None:
-        incident = self._incidents.setdefault((mishap.kind, verdict), _Incident(case, mishap))
-        incident.extent.add(case, np.arange(case.count))
-        if (case.length, case.size) < (incident.case.length, incident.case.size) and (
-            incident.case.size > 24
+    def _note(self, case: Case, error: CallError, verdict: Verdict) -> None:
+        group = self._errors.setdefault((error.kind, verdict), _ErrorGroup(case, error))
+        group.extent.add(case, np.arange(case.count))
+        if (case.length, case.size) < (group.case.length, group.case.size) and (
+            group.case.size > 24
         ):
-            incident.case, incident.mishap = case, mishap
+            group.case, group.error = case, error
 
     def _shrinker(self, fails: Callable[[Case], bool], inside: bool, calls: int) -> Shrinker:
         def admits(case: Case) -> bool:
-            allowed = case.judgeable & self._contract.admits(case)
-            return not self._subject.hung and (allowed & (case.in_working_range == inside)).all()
+            allowed = case.judgeable & self.contract.admits(case)
+            return not self.subject.hung and (allowed & (case.in_working_range == inside)).all()
 
         return Shrinker(fails, admits, calls)
 
-    def _culprit(self, case: Case, mishap: Mishap) -> Case:
+    def culprit(self, case: Case, error: CallError) -> Case:
         """The part of a call to blame, from which shrinking starts."""
         return case
 
-    def _finding(self, verdict: Verdict, incident: _Incident) -> Finding:
-        case, mishap = self._culprit(incident.case, incident.mishap), incident.mishap
+    def _finding(self, verdict: Verdict, group: _ErrorGroup) -> Finding:
+        case, error = self.culprit(group.case, group.error), group.error
 
         def recurs(candidate: Case) -> bool:
-            nonlocal mishap
-            seen = self._subject(candidate).mishap
-            if seen is None or seen.kind != mishap.kind:
+            nonlocal error
+            seen = self.subject(candidate).error
+            if seen is None or seen.kind != error.kind:
                 return False
-            mishap = seen
+            error = seen
             return True
 
         # Each crash costs a new process, and a wrong shape is clearest in the shape that showed it.
-        calls = {"exception": 48, "changed-input": 12, "crash": 32}.get(mishap.kind, 0)
+        calls = {"exception": 48, "changed-input": 12, "crash": 32}.get(error.kind, 0)
         shrinker = self._shrinker(recurs, bool(case.in_working_range.all()), calls)
-        if mishap.kind != "crash" or case.size > 24:
+        if error.kind != "crash" or case.size > 24:
             case = shrinker.rounder(shrinker.shorter(shrinker.fewer_items(case)))
-        reproducer = script(self._subject, case, mishap.kind)
+        reproducer = script(self.subject, case, error.kind)
         example = Example(case.inputs(), case.upstream_input(), reproducer=reproducer)
-        diagnosis = _REMEDIES.get(mishap.kind)
-        if mishap.kind not in FATAL:
-            diagnosis = diagnosis or only_at_rank(incident.extent, self._ledger.tried)
+        diagnosis = _REMEDIES.get(error.kind)
+        if error.kind not in FATAL:
+            diagnosis = diagnosis or only_at_rank(group.extent, self.ledger.tried)
         cause, remedy = diagnosis or (None, None)
         return finding(
             case,
             example,
             example,
             verdict=verdict,
-            kind=mishap.kind,
-            summary=mishap.message,
-            count=incident.extent.count,
+            kind=error.kind,
+            summary=error.message,
+            count=group.extent.count,
             cause=cause,
             remedy=remedy or None,
-            traceback=mishap.traceback or None,
+            traceback=error.traceback or None,
         )
 
     def _judged(self, case: Case) -> Judgment | None:
-        got = None if self._subject.hung else self._subject(case).got
+        got = None if self.subject.hung else self.subject(case).got
         if got is None:
             return None
-        judgment = self._ledger.judge(case, got)
-        self._ledger.revise(judgment)
+        judgment = self.ledger.judge(case, got)
+        self.ledger.revise(judgment)
         return judgment
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
@@ -206,7 +208,7 @@ class Examination(Investigator):
     def is_right_when_alone(self, sighting: Sighting) -> bool:
         """Vector and scalar code paths round differently, so a small error is no evidence."""
         case = sighting.judgment.case
-        erratic = any(kind == "nondeterministic" for kind, _ in self._incidents)
+        erratic = any(kind == "nondeterministic" for kind, _ in self._errors)
         if erratic or case.batch == (1,) or case.operation.problems or sighting.excess < 2:
             return False
         if sighting.judgment.symptom[sighting.item] == Symptom.RELATIVE_ACCURACY:
@@ -217,15 +219,15 @@ class Examination(Investigator):
         return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
 
     def experiment(self, case: Case) -> Judgment | None:
-        valid = case.judgeable.all() and (case.in_working_range & self._contract.admits(case)).all()
+        valid = case.judgeable.all() and (case.in_working_range & self.contract.admits(case)).all()
         return self._judged(case) if valid else None
 
     def reproducer(self, case: Case) -> str:
-        return script(self._subject, case)
+        return script(self.subject, case)
 
 
-def _verdict_for(mishap: Mishap, case: Case) -> Verdict:
+def _verdict_for(error: CallError, case: Case) -> Verdict:
     """Libraries disagree on where the classes go beyond rank 2, so refusing that only warns."""
     with_labels = Domain.LABEL in case.operation.domains
     excusable = not case.in_working_range.any() or (with_labels and len(case.batch) != 1)
-    return "warn" if mishap.kind == "exception" and excusable else "fail"
+    return "warn" if error.kind == "exception" and excusable else "fail"

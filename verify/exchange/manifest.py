@@ -17,6 +17,8 @@ from verify.reports.files import strict
 
 FORMAT = "dlverify-inputs"
 VERSION = 1
+_LIMITS = ("range", "max_length", "masks", "scalars")
+"""The fields of a contract that this version stores."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Manifest:
             "arguments": ",".join(operation.arguments),
             "dtype": self.dtype.name,
             "parameters": json.dumps(dict(operation.parameters)),
-            "contract": json.dumps(strict(vars(self.contract))),
+            "contract": json.dumps(strict({k: getattr(self.contract, k) for k in _LIMITS})),
             "seed": str(self.seed),
         }
 

@@ -61,7 +61,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Mishap:
+class CallError:
     """Something wrong with a call, other than the numbers that it returned."""
 
     kind: str
@@ -75,7 +75,7 @@ class Reply:
     """`got` is a float64 table with a row for each item, or None if nothing usable came back."""
 
     got: Array = None
-    mishap: Mishap | None = None
+    error: CallError | None = None
     dtype: str | None = None
 
 
@@ -112,14 +112,14 @@ class Subject:
 
     def __call__(self, case: Case) -> Reply:
         answer = self._answer(case)
-        mishap = None
+        error = None
         if "changed" in answer:
             self.changes_inputs = True
-            mishap = Mishap("changed-input", f"It changed its argument {answer['changed']}.")
+            error = CallError("changed-input", f"It changed its argument {answer['changed']}.")
         if "results" not in answer:
             refuses = self._refuses(answer, case.dtype.name)
-            own = Mishap(answer["kind"], answer["message"], answer.get("traceback"), refuses)
-            return Reply(mishap=mishap or own)
+            own = CallError(answer["kind"], answer["message"], answer.get("traceback"), refuses)
+            return Reply(error=error or own)
         for result, shape in zip(answer["results"], case.result_shapes, strict=True):
             if result.shape != shape:
                 message = f"It returned shape {result.shape}, not {shape}."
@@ -127,10 +127,10 @@ class Subject:
                     message += " The reduced axis must not be kept."
                 elif not result.shape and shape == case.batch:
                     message += " Each row has its own result: do not sum or average them."
-                return Reply(mishap=mishap or Mishap("wrong-shape", message))
+                return Reply(error=error or CallError("wrong-shape", message))
         with np.errstate(all="ignore"):
             got = case.table([result.astype(np.float64) for result in answer["results"]])
-        return Reply(got, mishap, answer["results"][0].dtype.name)
+        return Reply(got, error, answer["results"][0].dtype.name)
 
     def raw(self, dtype: str, inputs: list[Any], upstream: Array = None) -> dict[str, Any]:
         """The host's own answer, for arrays that are already of the dtype."""

@@ -15,7 +15,7 @@ from verify.examination import FATAL, Examination
 from verify.judging.findings import Peak, Section
 from verify.judging.ledger import KINDS
 from verify.operation import Layout, Operation
-from verify.subjects.subject import Mishap, Reply, Subject
+from verify.subjects.subject import CallError, Reply, Subject
 from verify.sweep.screen import Question
 from verify.sweep.spans import FLOAT32, Span, evenly_spaced, spans_between
 from verify.sweep.tally import CALL, Tally, answer, inputs_of, rank
@@ -106,7 +106,7 @@ class Sweep(Examination):
         unknown = x[np.isnan(question.truth(question.case(x)))] if x.size else x
         if (left := min(self._total, step * unknown.size)) <= _MOST_FOR_ARB:
             return
-        if self._subject.target.is_reference:
+        if self.subject.target.is_reference:
             why = "A function from `reference` cannot be screened by itself"
         elif not question.judge.screens:
             why = f"Arb contradicts the reference of {question.operation.name}"
@@ -124,13 +124,13 @@ class Sweep(Examination):
     def _sweep(self) -> None:
         tally, sweeper, done = Tally(), self._sweeper, 0
         x = self._pilot
-        got = answer(self._subject, self._question, x)[0] if x.size else None
+        got = answer(self.subject, self._question, x)[0] if x.size else None
         if got is not None:
             tally.offer_peaks(self._question.judge(self._question.case(x), _table(got)))
         tasks = [
             (s, tally.largest_excess(in_working_range=s.in_working_range)) for s in self._spans
         ]
-        results = tallies(self._subject, self._question, tasks, sweeper.jobs, sweeper.executor)
+        results = tallies(self.subject, self._question, tasks, sweeper.jobs, sweeper.executor)
         with closing(results):
             for result, span in zip(results, self._spans, strict=True):
                 tally.add(result)
@@ -141,20 +141,20 @@ class Sweep(Examination):
         self._tally = tally
         for kind, examples in sorted(tally.examples.items()):
             self._enter_fault(kind, *np.transpose(examples))
-        for call, mishap in tally.mishaps.values():
-            self._enter_mishap(call, mishap)
+        for call, error in tally.errors.values():
+            self._enter_error(call, error)
 
     def _try(self, x: Array) -> Reply:
         case = self._question.case(x)
-        reply = self._subject(case)
-        self._take_down(case, reply)
+        reply = self.subject(case)
+        self.record(case, reply)
         return reply
 
     def _enter_fault(self, kind: int, x: Array, got: Array) -> None:
         """Shows the fault again if it can be, so that its reproducer works, and keeps it if not."""
-        ledger, case = self._ledger, self._question.case(x)
+        ledger, case = self.ledger, self._question.case(x)
         self._try(x)
-        if kind not in ledger.troubles and not self._is_stopped:
+        if kind not in ledger.troubles and not self.is_stopped:
             bits = int(np.float32(x[0]).view(np.uint32))
             calls = (call for span in self._spans for call in span.pieces(CALL))
             call = next(call for call in calls if call.start <= bits < call.stop)
@@ -163,25 +163,25 @@ class Sweep(Examination):
             ledger.record(case, _table(got), lambda _: "seen in the sweep, but not again")
         ledger.revise(ledger.judge(case, _table(got)))
 
-    def _enter_mishap(self, call: Span, mishap: Mishap) -> None:
+    def _enter_error(self, call: Span, error: CallError) -> None:
         x = inputs_of(self._question, call.numbers())
-        again = self._try(self._narrowed(x, mishap.kind)).mishap
-        if not again or again.kind != mishap.kind:
-            self._take_down(self._question.case(x), Reply(mishap=mishap))
+        again = self._try(self._narrowed(x, error.kind)).error
+        if not again or again.kind != error.kind:
+            self.record(self._question.case(x), Reply(error=error))
 
-    def _culprit(self, case: Case, mishap: Mishap) -> Case:
+    def culprit(self, case: Case, error: CallError) -> Case:
         """The search that precedes the sweep may meet the fatal input first."""
-        if self._tally is not None or mishap.kind not in FATAL:
+        if self._tally is not None or error.kind not in FATAL:
             return case
-        x = self._narrowed(case.args[0].ravel().astype(np.float32), mishap.kind)
+        x = self._narrowed(case.args[0].ravel().astype(np.float32), error.kind)
         if len(x) == case.count:
             return case
-        again = answer(self._subject, self._question, x)[1]
-        return self._question.case(x) if again and again.kind == mishap.kind else case
+        again = answer(self.subject, self._question, x)[1]
+        return self._question.case(x) if again and again.kind == error.kind else case
 
     def _narrowed(self, x: Array, kind: str) -> Array:
-        """Splits the inputs for as long as one part alone has the mishap."""
-        subject, target, hung = self._subject, self._subject.target, self._subject.hung
+        """Splits the inputs for as long as one part alone has the error."""
+        subject, target, hung = self.subject, self.subject.target, self.subject.hung
 
         def recurs(part: Array) -> bool:
             seen = answer(subject, self._question, part)[1]
@@ -202,7 +202,7 @@ class Sweep(Examination):
             return "The sweep stopped early."
         if tally.unjudged:
             return f"The sweep could not judge {tally.unjudged:,} inputs."
-        where = " in the range" if self._contract.range else ""
+        where = " in the range" if self.contract.range else ""
         where += " where it is defined" if tally.judged < self._total else ""
         return f"Every finite {FLOAT32.name}{where} was tried."
 

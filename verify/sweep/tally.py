@@ -11,7 +11,7 @@ from verify.judging.findings import Peak
 from verify.judging.grading import Judgment
 from verify.judging.ledger import kinds_of
 from verify.operation import Domain
-from verify.subjects.subject import Mishap, Subject
+from verify.subjects.subject import CallError, Subject
 from verify.sweep.screen import Question, Screen, in_ulps
 from verify.sweep.spans import FLOAT32, Span
 
@@ -25,7 +25,7 @@ _CONFIRMED = 8
 @dataclass
 class Tally:
     """`examples` holds, for each kind of fault, rows of an input and its result: for each span the
-    first, the last and the worst. `mishaps` holds the first call with each kind of mishap. It and
+    first, the last and the worst. `errors` holds the first call with each kind of error. It and
     `peaks` keep the working range apart from the rest.
     """
 
@@ -34,11 +34,11 @@ class Tally:
     counts: Counter[int] = field(default_factory=Counter)
     examples: dict[int, list[tuple[float, float]]] = field(default_factory=dict)
     peaks: dict[tuple[str, bool], Peak] = field(default_factory=dict)
-    mishaps: dict[tuple[str, bool], tuple[Span, Mishap]] = field(default_factory=dict)
+    errors: dict[tuple[str, bool], tuple[Span, CallError]] = field(default_factory=dict)
 
     @property
     def is_stopped(self) -> bool:
-        return any(kind in FATAL for kind, _ in self.mishaps)
+        return any(kind in FATAL for kind, _ in self.errors)
 
     def add(self, other: "Tally") -> None:
         self.judged += other.judged
@@ -48,7 +48,7 @@ class Tally:
             self.examples.setdefault(kind, []).extend(examples)
         for peak in other.peaks.values():
             self.offer(peak)
-        self.mishaps = other.mishaps | self.mishaps
+        self.errors = other.errors | self.errors
 
     def offer(self, peak: Peak) -> None:
         key = (peak.measure, peak.in_working_range)
@@ -87,15 +87,15 @@ def inputs_of(question: Question, x: Array) -> Array:
     return x[question.case(x).judgeable]
 
 
-def answer(subject: Subject, question: Question, x: Array) -> tuple[Array, Mishap | None]:
+def answer(subject: Subject, question: Question, x: Array) -> tuple[Array, CallError | None]:
     """The subject's results, if it gave any, without the copies that a `Case` would cost."""
     reply = subject.raw(FLOAT32.name, [x], np.ones_like(x) if question.check != "value" else None)
-    changed = Mishap("changed-input", f"It changed its argument {reply.get('changed')}.")
+    changed = CallError("changed-input", f"It changed its argument {reply.get('changed')}.")
     if "results" not in reply:
-        return None, Mishap(reply["kind"], reply["message"], reply.get("traceback"))
+        return None, CallError(reply["kind"], reply["message"], reply.get("traceback"))
     got = reply["results"][0]
     if got.shape != x.shape:
-        return None, Mishap("wrong-shape", f"It returned shape {got.shape}, not {x.shape}.")
+        return None, CallError("wrong-shape", f"It returned shape {got.shape}, not {x.shape}.")
     with np.errstate(all="ignore"):
         got = got if got.dtype == np.float32 else got.astype(np.float64)
     return got, changed if "changed" in reply else None
@@ -128,9 +128,9 @@ class _Count:
         tally = self._tally
         for call in self._span.pieces(CALL):
             x = inputs_of(self._question, call.numbers())
-            got, mishap = answer(subject, self._question, x) if x.size else (x, None)
-            if mishap:
-                tally.mishaps.setdefault((mishap.kind, call.in_working_range), (call, mishap))
+            got, error = answer(subject, self._question, x) if x.size else (x, None)
+            if error:
+                tally.errors.setdefault((error.kind, call.in_working_range), (call, error))
             if got is None:
                 tally.unjudged += x.size
             else:
