@@ -124,7 +124,8 @@ from reference.representations.autoencoders import (
 )
 from reference.representations.boltzmann import (
     RBM, rbm_contrastive_divergence, rbm_free_energy, rbm_gibbs, rbm_hidden_probabilities,
-    rbm_log_likelihood, rbm_log_likelihood_gradient, rbm_log_partition, rbm_visible_probabilities,
+    rbm_log_likelihood, rbm_log_likelihood_gradient, rbm_log_partition, rbm_train,
+    rbm_visible_probabilities,
 )
 from reference.representations.code_penalties import (
     contractive_penalty, student_t_penalty, student_t_penalty_vjp,
@@ -201,7 +202,7 @@ __all__ = [
     "clip_atoms", "psd_codes", "sparse_codes",
     "RBM", "rbm_contrastive_divergence", "rbm_free_energy", "rbm_gibbs", "rbm_hidden_probabilities",
     "rbm_log_likelihood", "rbm_log_likelihood_gradient", "rbm_log_partition",
-    "rbm_visible_probabilities",
+    "rbm_visible_probabilities", "rbm_train",
     # Markov chains
     "chain_period", "evolve_distribution", "is_irreducible", "simulate_chain",
     "stationary_distribution",

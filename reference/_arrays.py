@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.Generator
 
 
 def any_array(value: ArrayLike, name: str) -> Array:
@@ -14,6 +15,8 @@ def any_array(value: ArrayLike, name: str) -> Array:
     # The first two tests spare plain input the import of numpy.ma.
     if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
         raise ValueError(f"{name} must have no masked entries: remove or fill them first")
+    if hasattr(type(value), "todense"):
+        raise ValueError(f"{name} must be dense, but is sparse: pass {name}.toarray() instead")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -102,10 +105,14 @@ def count(value: int, name: str, *, least: int = 1) -> int:
     return int(value)
 
 
-def generator(rng: np.random.Generator) -> np.random.Generator:
-    if not isinstance(rng, np.random.Generator):
-        raise ValueError("rng must be a numpy.random.Generator, such as default_rng(0)")
-    return rng
+def generator(rng: Seed) -> np.random.Generator:
+    """The caller's generator, or a new one from an integer seed. Call it once in a function."""
+    seed = isinstance(rng, int | np.integer) and not isinstance(rng, bool) and rng >= 0
+    if not (seed or isinstance(rng, np.random.Generator)):
+        raise ValueError(
+            f"rng must be a seed (an integer from 0 up) or a numpy.random.Generator, not {rng!r}"
+        )
+    return np.random.default_rng(rng)
 
 
 def require_functions(**arguments: object) -> None:

@@ -1,5 +1,6 @@
 """Argument handling for probabilities, labels and counts."""
 
+from collections.abc import Hashable
 from numbers import Real
 
 import numpy as np
@@ -86,3 +87,23 @@ def class_labels(value: ArrayLike, name: str) -> Array:
     if (array != array).any():
         raise ValueError(f"{name} must not hold NaN")
     return array
+
+
+def declared_order(values: object) -> dict[Hashable, int] | None:
+    """The rank of each category, if the values are an ordered categorical."""
+    dtype = getattr(values, "dtype", None)
+    if dtype is None or not getattr(dtype, "ordered", False):
+        return None
+    return {category: rank for rank, category in enumerate(dtype.categories)}
+
+
+def classes_of(value: ArrayLike, name: str, examples: int) -> tuple[Array, Array]:
+    """The distinct labels, sorted or in their declared order, and each example's position there."""
+    labels = class_labels(value, name)
+    if len(labels) != examples:
+        raise ValueError(f"{name} has {len(labels)} entries, but X has {examples} rows")
+    classes, members = np.unique(labels, return_inverse=True)
+    if ranks := declared_order(value):
+        order = np.argsort([ranks[label] for label in classes])
+        return classes[order], np.argsort(order)[members]
+    return classes, members

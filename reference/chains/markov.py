@@ -5,7 +5,7 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, any_array, count, float_dtype, generator, rounded
+from reference._arrays import Array, Seed, any_array, count, float_dtype, generator, rounded
 from reference._probabilities import state_distribution
 from reference.chains._chain_graph import distances, period_at
 from reference.chains._chain_inputs import (
@@ -73,14 +73,14 @@ def evolve_distribution(T: ArrayLike, p: ArrayLike, steps: int = 1) -> Array:
     return rounded(rescaled(current), float_dtype(T, p))
 
 
-def simulate_chain(T: ArrayLike, start: ArrayLike, steps: int, rng: np.random.Generator) -> Array:
+def simulate_chain(T: ArrayLike, start: ArrayLike, steps: int, rng: Seed) -> Array:
     """A random path of the chain: the state `start`, then one state for each step.
 
     An array of starts gives independent paths, with time on a new last axis. Each move inverts
     the cumulative distribution of a column, so one of probability 0 is never made.
 
     >>> import numpy as np
-    >>> simulate_chain([[0, 1], [1, 0]], 0, 4, np.random.default_rng(0))
+    >>> simulate_chain([[0, 1], [1, 0]], 0, 4, rng=0)
     array([0, 1, 0, 1, 0])
     """
     cumulative = transition_matrix(T).T.cumsum(axis=1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reference._arrays import Array, count, generator, rounded
+from reference._arrays import Array, Seed, count, generator, rounded
 from reference.graphical._conditioning import Conditioned, LogFactor, conditioned, normalize
 from reference.graphical._elimination_order import entries_text
 from reference.graphical._graphs import known_keys, listed
@@ -54,15 +54,13 @@ def _label_array(labels: tuple[Hashable, ...]) -> Array:
     return np.array(labels) if plain else np.fromiter(labels, object)
 
 
-def ancestral_sample(
-    network: BayesianNetwork, draws: int, rng: np.random.Generator
-) -> dict[str, Array]:
+def ancestral_sample(network: BayesianNetwork, draws: int, rng: Seed) -> dict[str, Array]:
     """Independent, exact draws from a directed model: for each variable, an array of its states.
 
     Each variable is drawn after its parents, from the row of its table that they select. For an
     undirected model, or with evidence, draw from `as_bayesian_network(model, evidence)`.
 
-    >>> race = ancestral_sample(relay_race(), 1000, np.random.default_rng(0))
+    >>> race = ancestral_sample(relay_race(), 1000, rng=0)
     >>> race["t2"].shape, bool((race["t0"] <= race["t1"]).all())
     ((1000,), True)
     """
@@ -124,7 +122,7 @@ def _given_start(problem: Conditioned, chains: int, initial: Mapping[str, Any]) 
 def gibbs_sample(
     model: DiscreteModel,
     draws: int,
-    rng: np.random.Generator,
+    rng: Seed,
     *,
     evidence: Assignment | None = None,
     chains: int = 1,

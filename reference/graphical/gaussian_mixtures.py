@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     count,
     epsilon,
     float_dtype,
@@ -16,6 +17,12 @@ from reference._arrays import (
     nonempty,
     nonnegative,
     rounded,
+)
+from reference._features import (
+    HasFeatures,
+    aligned,
+    feature_names,
+    with_features,
 )
 from reference._probabilities import state_distribution
 from reference.graphical._conditioning import normalize
@@ -32,15 +39,17 @@ __all__ = [
 KMEANS_STEPS = 10
 
 
-class GaussianMixture(NamedTuple):
+class _GaussianMixture(NamedTuple):
+    weights: Array
+    means: Array
+    covariances: Array
+
+
+class GaussianMixture(HasFeatures, _GaussianMixture):
     """p(x) = Σ_k weights[k] N(x; means[k], covariances[k]), of shapes (K), (K, d), (K, d, d).
 
     For scalar data, `means` and `covariances` may also be plain vectors of length K.
     """
-
-    weights: Array
-    means: Array
-    covariances: Array
 
 
 @dataclass(frozen=True)
@@ -132,7 +141,7 @@ def gaussian_mixture_log_density(mixture: GaussianMixture, x: ArrayLike) -> Arra
     >>> gaussian_mixture_log_density(mixture, [0, 1001]).round(3)
     array([-1.41900000e+00, -5.00001612e+05])
     """
-    rows = _rows(x)
+    rows = _rows(aligned(x, mixture, "x"))
     log_density = normalize(_log_joints(_components(mixture, rows.shape[1]), rows))[1]
     return rounded(log_density, float_dtype(x, *mixture))
 
@@ -145,7 +154,7 @@ def gaussian_mixture_posterior(mixture: GaussianMixture, x: ArrayLike) -> Array:
     array([[0.5, 0.5],
            [0. , 1. ]])
     """
-    rows = _rows(x)
+    rows = _rows(aligned(x, mixture, "x"))
     posterior = _posterior(_log_joints(_components(mixture, rows.shape[1]), rows))[0]
     return rounded(posterior.T, float_dtype(x, *mixture))
 
@@ -157,6 +166,7 @@ class _Fitter:
         self, x: ArrayLike, added_variance: float, tolerance: float, max_steps: int
     ) -> None:
         rows = _rows(x)
+        self.features = feature_names(x)
         self.dtype: np.dtype[Any] = float_dtype(x)
         self.tolerance = nonnegative(tolerance, "tolerance")
         self.max_steps = count(max_steps, "max_steps")
@@ -222,11 +232,12 @@ class _Fitter:
                 f"a variance of x lies outside the range of {self.dtype}; rescale x, widen its"
                 " dtype or, if it is too small, pass added_variance"
             )
-        return GaussianMixture(
+        mixture = GaussianMixture(
             rounded(normalize(log_weights)[0], self.dtype),
             rounded((means + self.center) * self.unit, self.dtype),
             covariances,
         )
+        return with_features(mixture, self.features)
 
 
 def gaussian_mixture_em(
@@ -249,7 +260,10 @@ def gaussian_mixture_em(
     array([[ 1.],
            [22.]])
     """
+    features = getattr(start, "features", None) or feature_names(x)
+    x = aligned(x, start, "x")
     fitter, rows = _Fitter(x, added_variance, tolerance, max_steps), _rows(x)
+    fitter.features = features
     log_joints = _log_joints(_components(start, rows.shape[1]), rows)
     if (unused := np.isinf(log_joints).all(axis=1)).any():
         raise ValueError(f"component {unused.argmax()} of start gives every row of x weight 0")
@@ -282,7 +296,7 @@ def _clusters(x: Array, clusters: int, rng: np.random.Generator) -> Array:
 def fit_gaussian_mixture(
     x: ArrayLike,
     components: int,
-    rng: np.random.Generator,
+    rng: Seed,
     *,
     restarts: int = 4,
     added_variance: float = 0.0,
@@ -295,7 +309,7 @@ def fit_gaussian_mixture(
     that is not degenerate beats any that is, whatever its likelihood.
 
     >>> x = np.float32([20001, 20002, 20006])
-    >>> fit_gaussian_mixture(x, 1, np.random.default_rng(0)).mixture.covariances
+    >>> fit_gaussian_mixture(x, 1, rng=0).mixture.covariances
     array([[[4.6666665]]], dtype=float32)
     """
     components, rng = count(components, "components"), generator(rng)

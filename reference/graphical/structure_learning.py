@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from reference._arrays import Array, count, nonnegative
+from reference._probabilities import declared_order
 from reference.graphical._elimination_order import entries_text
 from reference.graphical._graphs import (
     Names,
@@ -49,7 +50,11 @@ class _Observations:
         labels = state_labels(states, data)
         for name in data:
             column = _column(data[name], name)
-            self.states[name] = labels[name] if name in labels else _sorted(column, name)
+            self.states[name] = (
+                labels[name]
+                if name in labels
+                else _sorted(column, name, declared_order(data[name]))
+            )
             index = {state: i for i, state in enumerate(self.states[name])}
             try:
                 self.codes[name] = np.array([index[state] for state in column])
@@ -95,9 +100,11 @@ def _column(values: Any, name: str) -> list[Hashable]:
     return list(column)
 
 
-def _sorted(column: list[Any], name: str) -> tuple[Hashable, ...]:
+def _sorted(
+    column: list[Any], name: str, ranks: dict[Hashable, int] | None
+) -> tuple[Hashable, ...]:
     try:
-        return tuple(sorted(set(column)))
+        return tuple(sorted(set(column), key=ranks.__getitem__ if ranks else None))
     except TypeError:
         raise ValueError(f"the states of {name!r} cannot be sorted; list them in states") from None
 
@@ -112,7 +119,8 @@ def fit_bayesian_network(
     """The network on this graph whose tables are the observed frequencies.
 
     That maximizes the likelihood. `pseudocount` is first added to every count, and a row with
-    no counts is uniform. A variable's states are those observed, sorted, unless `states` has it.
+    no counts is uniform. Unless `states` has them, a variable's states are those observed, sorted
+    or in the order of an ordered categorical.
 
     >>> data = {"rain": [0, 0, 0, 1], "wet": ["no", "no", "yes", "yes"]}
     >>> fit_bayesian_network({"wet": ["rain"]}, data).conditionals["wet"].table.round(3)

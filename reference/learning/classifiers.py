@@ -16,7 +16,13 @@ from reference._arrays import (
     nonnegative,
     rounded,
 )
-from reference._probabilities import class_labels
+from reference._features import (
+    HasFeatures,
+    aligned,
+    feature_names,
+    with_features,
+)
+from reference._probabilities import class_labels, classes_of
 from reference._summation import centered, column_sums, times_power_of_two
 from reference.operations.probabilities import log_softmax, softmax
 
@@ -32,9 +38,10 @@ _MOST_CATEGORIES = 2**20
 
 
 @dataclass(frozen=True)
-class _NaiveBayes(ABC):
+class _NaiveBayes(HasFeatures, ABC):
     classes: Array
-    """The distinct labels, sorted. Every other axis over classes has this order."""
+    """The distinct labels, sorted or as an ordered categorical has them. Every other axis over
+    classes has this order."""
     prior: Array
 
     def probabilities(self, X: ArrayLike) -> Array:
@@ -51,7 +58,7 @@ class _NaiveBayes(ABC):
     def _scores(self, X: ArrayLike) -> Array:
         scores = np.log(self.prior)
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            for term in self._log_likelihoods(X):
+            for term in self._log_likelihoods(aligned(X, self)):
                 # A feature that is far out for every class would otherwise drown the others.
                 scores = scores + (term - term.max(axis=1, keepdims=True))
         possible = (scores > -np.inf).any(axis=1)
@@ -111,7 +118,8 @@ def categorical_naive_bayes(
     array([[1. , 0. ],
            [0.5, 0.5]])
     """
-    X, classes, members = _examples_by_class(X, labels)
+    features, X = feature_names(X), nonempty(X, "X", ndim=2)
+    classes, members = classes_of(labels, "labels", len(X))
     smoothing = nonnegative(smoothing, "smoothing")
     if categories is None:
         sizes = _codes(X, [_MOST_CATEGORIES] * X.shape[1]).max(axis=0) + 1
@@ -125,7 +133,8 @@ def categorical_naive_bayes(
         counts = np.bincount(members * size + code, minlength=len(classes) * size)
         smoothed = (counts.reshape(-1, size) + smoothing) / _MOST_CATEGORIES  # cannot overflow
         tables.append(smoothed / smoothed.sum(axis=1, keepdims=True))
-    return CategoricalNaiveBayes(classes, np.bincount(members) / len(X), tuple(tables))
+    model = CategoricalNaiveBayes(classes, np.bincount(members) / len(X), tuple(tables))
+    return with_features(model, features)
 
 
 def gaussian_naive_bayes(
@@ -140,7 +149,8 @@ def gaussian_naive_bayes(
     >>> model.predict([[3], [9]]).tolist()
     ['low', 'high']
     """
-    X, classes, members = _examples_by_class(X, labels)
+    features, X = feature_names(X), nonempty(X, "X", ndim=2)
+    classes, members = classes_of(labels, "labels", len(X))
     added = np.sqrt(nonnegative(added_variance, "added_variance"))
     means, spreads = np.empty((2, len(classes), X.shape[1]))
     for c, label in enumerate(classes):
@@ -152,7 +162,8 @@ def gaussian_naive_bayes(
                 f"column {np.argmin(spreads[c])} of X is constant in class {label}."
                 " Pass a positive added_variance"
             )
-    return GaussianNaiveBayes(classes, np.bincount(members) / len(X), means, spreads)
+    model = GaussianNaiveBayes(classes, np.bincount(members) / len(X), means, spreads)
+    return with_features(model, features)
 
 
 def classification_accuracy(predicted: ArrayLike, labels: ArrayLike) -> float:
@@ -167,14 +178,6 @@ def classification_accuracy(predicted: ArrayLike, labels: ArrayLike) -> float:
     if isinstance(predicted[0], str) != isinstance(labels[0], str):
         raise ValueError("predicted and labels must both hold strings, or both hold numbers")
     return float(np.mean(predicted == labels))
-
-
-def _examples_by_class(X: ArrayLike, labels: ArrayLike) -> tuple[Array, Array, Array]:
-    """X, the distinct labels, and the position among them of each row's label."""
-    X, labels = nonempty(X, "X", ndim=2), class_labels(labels, "labels")
-    if len(labels) != len(X):
-        raise ValueError(f"labels has {len(labels)} entries, but X has {len(X)} rows")
-    return X, *np.unique(labels, return_inverse=True)
 
 
 def _codes(X: Array, sizes: Sequence[int] | Array) -> Array:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     count,
     float_dtype,
     generator,
@@ -124,7 +125,7 @@ def simulated_bias_variance(
     truth: ArrayLike,
     draw: Callable[[np.random.Generator], Sample],
     trials: int,
-    rng: np.random.Generator,
+    rng: Seed,
 ) -> BiasVariance:
     """The errors of an estimator over `trials` samples, each of which is `draw(rng)`.
 

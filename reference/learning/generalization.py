@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     any_array,
     count,
     float_dtype,
@@ -77,19 +78,23 @@ def empirical_risk(
 
 
 def k_fold_splits(
-    examples: int, folds: int, rng: np.random.Generator | None = None
+    examples: int, folds: int, rng: Seed | None = None, *, shuffle: bool = True
 ) -> Iterator[Fold]:
     """Splits of range(examples) that hold each position out exactly once.
 
-    Sizes differ by at most 1, larger folds first. Folds are consecutive, or shuffled by `rng`.
+    Sizes differ by at most 1, larger folds first. The positions are shuffled, since data often come
+    sorted; without `rng`, by the seed 0. With `shuffle=False` the folds are consecutive.
 
-    >>> [fold.test.tolist() for fold in k_fold_splits(5, 3)]
+    >>> [fold.test.tolist() for fold in k_fold_splits(5, 3, shuffle=False)]
     [[0, 1], [2, 3], [4]]
     """
     examples, folds = count(examples, "examples"), count(folds, "folds", least=2)
     if folds > examples:
         raise ValueError(f"folds must be at most the {examples} examples, but is {folds}")
-    order = np.arange(examples) if rng is None else generator(rng).permutation(examples)
+    if not shuffle and rng is not None:
+        raise ValueError("rng must not be given with shuffle=False, which draws nothing")
+    rng = generator(0 if rng is None else rng)
+    order = rng.permutation(examples) if shuffle else np.arange(examples)
     held_out = np.array_split(order, folds)
     return (Fold(np.delete(np.arange(examples), test), np.sort(test)) for test in held_out)
 
@@ -100,7 +105,9 @@ def cross_validate(
     X: ArrayLike,
     y: ArrayLike,
     folds: int,
-    rng: np.random.Generator | None = None,
+    rng: Seed | None = None,
+    *,
+    shuffle: bool = True,
 ) -> CrossValidation:
     """The k-fold estimate of the risk of a learning method, on the splits of `k_fold_splits`.
 
@@ -118,7 +125,7 @@ def cross_validate(
     if X.ndim == 0 or X.shape[:1] != y.shape[:1]:
         raise ValueError(f"X and y must list the same examples, not shapes {X.shape} and {y.shape}")
     losses, fold_risks = np.empty(len(X)), []
-    for train, test in k_fold_splits(len(X), folds, rng):
+    for train, test in k_fold_splits(len(X), folds, rng, shuffle=shuffle):
         model = fit(X[train], y[train])
         predict = model.predict if isinstance(model, _Model) else model
         if not callable(predict):

@@ -18,6 +18,10 @@ from reference._arrays import (
     rounded,
     square_matrix,
 )
+from reference._features import (
+    feature_names,
+    in_order,
+)
 from reference._wide import plain, widened
 from reference.networks._primitives import finite
 
@@ -100,7 +104,9 @@ def polynomial_kernel_features(X: ArrayLike, degree: int, offset: float = 1.0) -
 def gaussian_kernel(U: ArrayLike, V: ArrayLike, width: float) -> Array:
     """exp(-norm(u - v)²/(2 width²)), for each row u of U and each row v of V.
 
-    Differences are taken first; the faster u'u - 2u'v + v'v cancels far from the origin.
+    The width is a standard deviation. `rbf` has no factor 2, so the same function there has a width
+    √2 times as large. Differences are taken first; the faster u'u - 2u'v + v'v cancels far from
+    the origin.
 
     >>> gaussian_kernel([[1e9]], [[1e9], [1e9 + 1]], 1).round(6)
     array([[1.      , 0.606531]])
@@ -115,7 +121,10 @@ def gaussian_kernel(U: ArrayLike, V: ArrayLike, width: float) -> Array:
 
 
 def _two_sets(U: ArrayLike, V: ArrayLike) -> tuple[Array, Array]:
-    left, right = nonempty(U, "U", ndim=2), nonempty(V, "V", ndim=2)
+    left, right = (
+        nonempty(U, "U", ndim=2),
+        nonempty(in_order(V, feature_names(U), "V"), "V", ndim=2),
+    )
     if left.shape[1] != right.shape[1]:
         raise ValueError(f"U has {left.shape[1]} columns, but V has {right.shape[1]}")
     return left, right

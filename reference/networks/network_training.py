@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, nonempty, nonnegative, rounded
+from reference._arrays import Array, Seed, count, nonempty, nonnegative, rounded
+from reference._features import (
+    aligned,
+    feature_names,
+)
 from reference.networks._primitives import NonFiniteError, Primitive, finite, lookup, named
 from reference.networks.perceptrons import (
     ForwardPass,
@@ -19,6 +23,7 @@ from reference.networks.perceptrons import (
     _forward,
     mlp_flatten,
     mlp_unflatten,
+    named_inputs,
 )
 from reference.operations import loss as losses
 from reference.operations import norms, probabilities
@@ -161,7 +166,8 @@ def mlp_objective(
     """
     layers = _chain(layers)
     _losses(layers, X, y, loss)  # bad data is refused now, not at the optimizer's first step
-    X, y, l1, l2 = np.array(X), np.array(y), nonnegative(l1, "l1"), nonnegative(l2, "l2")
+    X, y = np.array(aligned(X, layers[0])), np.array(y)
+    l1, l2 = nonnegative(l1, "l1"), nonnegative(l2, "l2")
 
     def value(parameters: Array) -> Array:
         return mlp_loss(mlp_unflatten(parameters, layers), X, y, loss, l1=l1, l2=l2)
@@ -183,7 +189,7 @@ def mlp_train(
     momentum: float = 0.9,
     epochs: int = 200,
     batch_size: int | None = None,
-    rng: np.random.Generator | None = None,
+    rng: Seed | None = None,
     l1: float = 0.0,
     l2: float = 0.0,
     tolerance: float = 1e-8,
@@ -202,7 +208,8 @@ def mlp_train(
     ('converged', array([2., 3.]))
     """
     problem = mlp_objective(layers, X, y, loss, l1=l1, l2=l2)
-    X, y, start = np.asarray(X), np.asarray(y), MomentumState(problem.start)
+    layers = named_inputs(layers, feature_names(X))
+    X, y, start = np.asarray(aligned(X, layers[0])), np.asarray(y), MomentumState(problem.start)
     momentum_step(start, problem.start, step_size, momentum)  # checks both, even if no step is due
     if validation is not None and not (isinstance(validation, Sequence) and len(validation) == 2):
         raise ValueError("validation must be a pair (X, y)")
@@ -245,7 +252,8 @@ def _losses(
 ) -> tuple[ForwardPass, Array]:
     """The forward pass, left in float64, and the losses before they are averaged."""
     function = lookup(loss, _LOSSES, "loss").function
-    forward = _forward(_chain(layers), nonempty(X, "X", ndim=2), np.dtype(np.float64))
+    layers = _chain(layers)
+    forward = _forward(layers, nonempty(aligned(X, layers[0]), "X", ndim=2), np.dtype(np.float64))
     shape, output = nonempty(y, "y").shape, forward.output
     if shape[:1] != output.shape[:1]:
         raise ValueError(f"y has shape {shape}, but X has {len(output)} rows")

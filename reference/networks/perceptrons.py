@@ -1,7 +1,7 @@
 """Multilayer perceptrons: layers, the forward pass and the backward pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     any_array,
     count,
     float_dtype,
@@ -18,6 +19,10 @@ from reference._arrays import (
     real_array,
     rounded,
     with_shape,
+)
+from reference._features import (
+    Features,
+    aligned,
 )
 from reference.networks._primitives import (
     LAYER_UNITS,
@@ -50,15 +55,21 @@ class Layer:
     `unit` is "identity", the name of an elementwise or row operation ("relu", "softmax",
     "layer_norm", ...), or a `Primitive` that keeps the shape. For "maxout", W and c have one more
     axis, which holds the pieces. For "rbf", the columns of W are the centers and c holds the logs
-    of the widths. The layer keeps read-only copies of its arrays.
+    of the widths. The layer keeps read-only copies of its arrays. `features` names the inputs, so
+    that a data frame's columns are matched by name; training on a frame sets it.
     """
 
     weights: Array
     bias: Array
     unit: str | Primitive
+    features: Features = field(repr=False)
 
     def __init__(
-        self, weights: ArrayLike, bias: ArrayLike, unit: str | Primitive = "identity"
+        self,
+        weights: ArrayLike,
+        bias: ArrayLike,
+        unit: str | Primitive = "identity",
+        features: Features = None,
     ) -> None:
         lookup(unit, LAYER_UNITS, "unit")
         W = nonempty(weights, "weights", ndim=3 if unit == "maxout" else 2)
@@ -70,6 +81,9 @@ class Layer:
             array.flags.writeable = False
             object.__setattr__(self, name, array)
         object.__setattr__(self, "unit", unit)
+        if features is not None and len(features) != len(W):
+            raise ValueError(f"features has {len(features)} names, but there are {len(W)} inputs")
+        object.__setattr__(self, "features", None if features is None else tuple(features))
 
 
 class ForwardPass(NamedTuple):
@@ -97,7 +111,7 @@ class MLPGradient(NamedTuple):
 
 def mlp_init(
     sizes: Sequence[int],
-    rng: np.random.Generator,
+    rng: Seed,
     *,
     unit: str | Primitive = "relu",
     output: str | Primitive = "identity",
@@ -108,7 +122,7 @@ def mlp_init(
     Weights are uniform with variance 2/(inputs + outputs), which roughly keeps the scale of both
     signals and gradients (Glorot and Bengio, 2010). Biases are zero. `pieces` is for maxout.
 
-    >>> [layer.weights.shape for layer in mlp_init([4, 8, 3], np.random.default_rng(0))]
+    >>> [layer.weights.shape for layer in mlp_init([4, 8, 3], rng=0)]
     [(4, 8), (8, 3)]
     """
     if any_array(sizes, "sizes").ndim != 1 or len(sizes) < 2:
@@ -136,7 +150,8 @@ def mlp_forward(layers: Sequence[Layer], X: ArrayLike) -> ForwardPass:
     array([[2.],
            [3.]])
     """
-    layers, h = _chain(layers), nonempty(X, "X", ndim=2).copy()
+    layers = _chain(layers)
+    h = nonempty(aligned(X, layers[0]), "X", ndim=2).copy()
     return _forward(layers, h, _dtype(layers, X))
 
 
@@ -200,6 +215,11 @@ def _chain(layers: Sequence[Layer]) -> tuple[Layer, ...]:
         if given != taken:
             raise ValueError(f"layers[{index}] takes {taken} inputs, but is given {given}")
     return layers
+
+
+def named_inputs(layers: Sequence[Layer], features: Features) -> tuple[Layer, ...]:
+    """The layers, with these names for the inputs unless they have their own."""
+    return (replace(layers[0], features=layers[0].features or features), *layers[1:])
 
 
 def _dtype(layers: Sequence[Layer], X: ArrayLike) -> np.dtype[Any]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reference._arrays import Array, count
+from reference._arrays import Array, Seed, count
 from reference.learning.regression import least_squares
 from reference.networks._primitives import Primitive
 from reference.networks.network_training import MLPTraining, mlp_train
@@ -41,9 +41,7 @@ def xor_network() -> tuple[Layer, Layer]:
     return Layer([[1, 1], [1, 1]], [0, -1], "relu"), Layer([[1], [-2]], [0])
 
 
-def learn_xor(
-    rng: np.random.Generator, *, hidden: int = 8, unit: str | Primitive = "tanh"
-) -> MLPTraining:
+def learn_xor(rng: Seed, *, hidden: int = 8, unit: str | Primitive = "tanh") -> MLPTraining:
     """Train one hidden layer on XOR from a random start, by descent on the mean squared error.
 
     The loss is not convex. The defaults fit XOR reliably, but two rectifiers mostly end in a local

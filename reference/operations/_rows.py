@@ -1,9 +1,67 @@
 """Arguments of the elementwise and row operations, and of their gradients."""
 
+import inspect
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar, cast
+
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, real_array
+from reference._arrays import Array, any_array, real_array
+
+Axis: TypeAlias = int | tuple[int, ...] | None
+"""Which axis holds a row. As in NumPy, a tuple joins several into one row, and None joins all."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def along_axis(leading: str) -> Callable[[_Function], _Function]:
+    """Gives meaning to the `axis` parameter of an operation whose body works on the last axis.
+
+    Every argument with as many axes as the `leading` one has its rows moved to the end, and results
+    that hold rows are moved back. Arrays with one number a row need no moving.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+
+        @wraps(function)
+        def on_any_axis(*args: Any, axis: Axis = -1, **kwargs: Any) -> Any:
+            if type(axis) is int and axis == -1:
+                return function(*args, **kwargs)
+            arguments = signature.bind(*args, **kwargs).arguments
+            model = any_array(arguments[leading], leading)
+            axes = _axes(axis, model.ndim, leading)
+            order = [other for other in range(model.ndim) if other not in axes] + axes
+            moved = [model.shape[index] for index in order]
+            flat = (*moved[: -len(axes)], math.prod(moved[-len(axes) :]))
+            for name, value in arguments.items():
+                if (array := any_array(value, name)).ndim == model.ndim:
+                    same_shape(**{leading: model, name: array})
+                    arguments[name] = array.transpose(order).reshape(flat)
+
+            def restored(part: Array) -> Array:
+                holds_rows = part.ndim == len(flat)
+                return part.reshape(moved).transpose(np.argsort(order)) if holds_rows else part
+
+            result = function(**arguments)
+            return tuple(map(restored, result)) if isinstance(result, tuple) else restored(result)
+
+        return cast(_Function, on_any_axis)
+
+    return decorate
+
+
+def _axes(axis: Axis, ndim: int, name: str) -> list[int]:
+    try:
+        if axes := normalize_axis_tuple(tuple(range(ndim)) if axis is None else axis, ndim):
+            return sorted(axes)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"axis must name distinct axes among the {ndim} of {name}, but is {axis!r}")
 
 
 def not_nan(value: ArrayLike, name: str) -> Array:

@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, rounded
-from reference.operations._rows import not_nan, rows, upstream_for, upstream_per_row
+from reference.operations._rows import (
+    Axis,
+    along_axis,
+    not_nan,
+    rows,
+    upstream_for,
+    upstream_per_row,
+)
 
 __all__ = [
     "absolute",
@@ -302,8 +309,9 @@ def gelu_tanh_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     return rounded(gradient, float_dtype(upstream, x))
 
 
-def maxout(x: ArrayLike) -> Array:
-    """The largest entry on the last axis, which holds the responses of one unit's filters.
+@along_axis("x")
+def maxout(x: ArrayLike, *, axis: Axis = -1) -> Array:
+    """The largest entry along `axis`, which holds the responses of one unit's filters.
 
     >>> maxout([[1, 5, 2], [-3, -1, -2]])
     array([ 5., -1.])
@@ -311,8 +319,9 @@ def maxout(x: ArrayLike) -> Array:
     return rounded(not_nan(rows(x, "x", finite=False).max(axis=-1), "x"), float_dtype(x))
 
 
+@along_axis("x")
 @np.errstate(under="ignore")
-def maxout_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+def maxout_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     """The upstream at the largest entry. Tied entries share it equally.
 
     >>> maxout_vjp(1, [5, 2, 5])

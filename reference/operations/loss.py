@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, nonempty, nonnegative, real_array, rounded
 from reference._wide import Real, narrowed, plain, row_mean, row_sum, widened
-from reference.operations._rows import paired_rows, same_shape, upstream_for, upstream_per_row
+from reference.operations._rows import (
+    Axis,
+    along_axis,
+    paired_rows,
+    same_shape,
+    upstream_for,
+    upstream_per_row,
+)
 
 __all__ = [
     "gaussian_nll",
@@ -61,8 +68,9 @@ def gaussian_nll_vjp(
     return narrowed(in_mean, dtype), narrowed(-in_mean, dtype), narrowed(in_variance, dtype)
 
 
-def mean_absolute_error(a: ArrayLike, b: ArrayLike) -> Array:
-    """mean(|a - b|) over the last axis. The shapes must be equal.
+@along_axis("a")
+def mean_absolute_error(a: ArrayLike, b: ArrayLike, *, axis: Axis = -1) -> Array:
+    """mean(|a - b|) over `axis`. The shapes must be equal.
 
     >>> print(mean_absolute_error([1, 2], [1, 5]))
     1.5
@@ -71,8 +79,11 @@ def mean_absolute_error(a: ArrayLike, b: ArrayLike) -> Array:
     return narrowed(row_mean(abs(widened(first) - widened(second)))[..., 0], float_dtype(a, b))
 
 
+@along_axis("a")
 @np.errstate(over="ignore", under="ignore")
-def mean_absolute_error_vjp(upstream: ArrayLike, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+def mean_absolute_error_vjp(
+    upstream: ArrayLike, a: ArrayLike, b: ArrayLike, *, axis: Axis = -1
+) -> tuple[Array, Array]:
     """upstream · sign(a - b) / n and its negative, the gradients in a and in b; 0 where a = b.
 
     >>> mean_absolute_error_vjp(1, [2, 2], [1, 5])

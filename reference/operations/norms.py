@@ -1,4 +1,4 @@
-"""Sums of squares along the last axis: variance, norms, normalization and the squared error.
+"""Sums of squares along an axis: variance, norms, normalization and the squared error.
 
 No square overflows or underflows, as extreme inputs are carried with a separate exponent. Each
 `NAME_vjp(upstream, *args)` is the gradient of sum(upstream * NAME(*args)).
@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, nonnegative, positive, rounded
 from reference._wide import Real, is_top, narrowed, plain, row_mean, row_sum, sqrt, where, widened
-from reference.operations._rows import paired_rows, rows, upstream_for, upstream_per_row
+from reference.operations._rows import (
+    Axis,
+    along_axis,
+    paired_rows,
+    rows,
+    upstream_for,
+    upstream_per_row,
+)
 
 __all__ = [
     "clip_by_norm",
@@ -27,7 +34,8 @@ __all__ = [
 ]
 
 
-def variance(x: ArrayLike) -> Array:
+@along_axis("x")
+def variance(x: ArrayLike, *, axis: Axis = -1) -> Array:
     """mean((x - mean x)²), with divisor n.
 
     The mean is removed twice, so a large offset costs nothing and a constant row gives 0.
@@ -39,7 +47,8 @@ def variance(x: ArrayLike) -> Array:
     return narrowed(row_mean(d * d)[..., 0], float_dtype(x))
 
 
-def variance_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+@along_axis("x")
+def variance_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     """upstream · 2 (x - mean x) / n.
 
     >>> variance_vjp(1, [1, 3])
@@ -51,7 +60,8 @@ def variance_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     return narrowed(gradient, float_dtype(upstream, x))
 
 
-def l2_norm(x: ArrayLike) -> Array:
+@along_axis("x")
+def l2_norm(x: ArrayLike, *, axis: Axis = -1) -> Array:
     """sqrt(Σ x_i²).
 
     >>> l2_norm([[3e-200, 4e-200], [3e200, 4e200]])
@@ -61,7 +71,8 @@ def l2_norm(x: ArrayLike) -> Array:
     return narrowed(sqrt(row_sum(v * v))[..., 0], float_dtype(x))
 
 
-def l2_norm_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+@along_axis("x")
+def l2_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     """upstream · x / norm(x), and the subgradient 0 for a row of zeros.
 
     >>> l2_norm_vjp(1, [[3, 4], [0, 0]])
@@ -73,7 +84,8 @@ def l2_norm_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     return narrowed(w * v / sqrt(_squares_or_one(v)), float_dtype(upstream, x))
 
 
-def layer_norm(x: ArrayLike, *, eps: float = 1e-5) -> Array:
+@along_axis("x")
+def layer_norm(x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1) -> Array:
     """(x - mean x) / sqrt(variance(x) + eps), with no gain or bias.
 
     >>> layer_norm([1e15, 1e15 + 2], eps=0)
@@ -83,7 +95,10 @@ def layer_norm(x: ArrayLike, *, eps: float = 1e-5) -> Array:
     return narrowed(d / sqrt(_mean_square_plus(d, eps)), float_dtype(x))
 
 
-def layer_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> Array:
+@along_axis("x")
+def layer_norm_vjp(
+    upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1
+) -> Array:
     """(w - mean w - y mean(w y)) / sqrt(variance(x) + eps), for y = layer_norm(x), upstream w.
 
     >>> layer_norm_vjp([1, 0], [0, 2000])
@@ -96,7 +111,8 @@ def layer_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> A
     return narrowed(gradient, float_dtype(upstream, x))
 
 
-def rms_norm(x: ArrayLike, *, eps: float = 1e-5) -> Array:
+@along_axis("x")
+def rms_norm(x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1) -> Array:
     """x / sqrt(mean(x²) + eps), with no gain.
 
     >>> rms_norm([1e300, -1e300])
@@ -106,7 +122,8 @@ def rms_norm(x: ArrayLike, *, eps: float = 1e-5) -> Array:
     return narrowed(v / sqrt(_mean_square_plus(v, eps)), float_dtype(x))
 
 
-def rms_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> Array:
+@along_axis("x")
+def rms_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1) -> Array:
     """(w - y mean(w y)) / sqrt(mean(x²) + eps), for y = rms_norm(x) and upstream w.
 
     >>> rms_norm_vjp([1], [1e5])
@@ -117,7 +134,8 @@ def rms_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5) -> Arr
     return narrowed(_through_rms_norm(w, _across(w, v), v, eps), float_dtype(upstream, x))
 
 
-def clip_by_norm(g: ArrayLike, max_norm: float) -> Array:
+@along_axis("g")
+def clip_by_norm(g: ArrayLike, max_norm: float, *, axis: Axis = -1) -> Array:
     """g · min(1, max_norm / norm(g)) for each row. A row within the limit is returned exactly.
 
     >>> clip_by_norm([[3e200, 4e200], [0.3, 0.1]], 1.0)
@@ -129,7 +147,10 @@ def clip_by_norm(g: ArrayLike, max_norm: float) -> Array:
     return rounded(np.where(clips, plain(widened(values) * factor), values), float_dtype(g))
 
 
-def clip_by_norm_vjp(upstream: ArrayLike, g: ArrayLike, max_norm: float) -> Array:
+@along_axis("g")
+def clip_by_norm_vjp(
+    upstream: ArrayLike, g: ArrayLike, max_norm: float, *, axis: Axis = -1
+) -> Array:
     """The gradient in g: the upstream itself up to the limit, and beyond it the upstream's part
     across g, times max_norm / norm(g).
 
@@ -143,8 +164,9 @@ def clip_by_norm_vjp(upstream: ArrayLike, g: ArrayLike, max_norm: float) -> Arra
     return rounded(np.where(clips, plain(across * factor), w), float_dtype(upstream, g))
 
 
-def mean_squared_error(a: ArrayLike, b: ArrayLike) -> Array:
-    """mean((a - b)²) over the last axis. The shapes must be equal.
+@along_axis("a")
+def mean_squared_error(a: ArrayLike, b: ArrayLike, *, axis: Axis = -1) -> Array:
+    """mean((a - b)²) over `axis`. The shapes must be equal.
 
     >>> print(mean_squared_error([1, 2], [1, 5]))
     4.5
@@ -153,7 +175,10 @@ def mean_squared_error(a: ArrayLike, b: ArrayLike) -> Array:
     return narrowed(row_mean(d * d)[..., 0], float_dtype(a, b))
 
 
-def mean_squared_error_vjp(upstream: ArrayLike, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+@along_axis("a")
+def mean_squared_error_vjp(
+    upstream: ArrayLike, a: ArrayLike, b: ArrayLike, *, axis: Axis = -1
+) -> tuple[Array, Array]:
     """upstream · 2 (a - b) / n and its negative, the gradients in a and in b.
 
     >>> mean_squared_error_vjp(1, [2, 2], [1, 5])

@@ -1,4 +1,4 @@
-"""Softmax, entropies and the losses built on them, in nats, along the last axis.
+"""Softmax, entropies and the losses built on them, in nats, along `axis`: by default, the last.
 
 A logit of -inf is a mask. Each `NAME_vjp(upstream, *args)` is the gradient of
 sum(upstream * NAME(*args)).
@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike
 from reference._arrays import Array, any_array, float_dtype, real_array, rounded
 from reference._probabilities import unit_totals
 from reference._wide import Real, exp, is_top, narrowed, plain, row_sum, where, widened
-from reference.operations._rows import not_nan, rows, same_shape, upstream_for, upstream_per_row
+from reference.operations._rows import (
+    Axis,
+    along_axis,
+    not_nan,
+    rows,
+    same_shape,
+    upstream_for,
+    upstream_per_row,
+)
 from reference.operations.activations import softplus, softplus_vjp
 
 __all__ = [
@@ -30,9 +38,12 @@ __all__ = [
     "softmax_vjp",
 ]
 
+_BLOCK = 2**16
 
+
+@along_axis("x")
 @np.errstate(under="ignore")
-def softmax(x: ArrayLike) -> Array:
+def softmax(x: ArrayLike, *, axis: Axis = -1) -> Array:
     """exp(x_i) / Σ_j exp(x_j). A row that is all -inf, or holds +inf, is an error.
 
     The row's maximum is subtracted first, so no exponent is positive and the sum is in [1, n].
@@ -46,7 +57,8 @@ def softmax(x: ArrayLike) -> Array:
     return rounded(p, float_dtype(x))
 
 
-def softmax_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+@along_axis("x")
+def softmax_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     """p_i (w_i - Σ_j p_j w_j), for p = softmax(x) and upstream w.
 
     It keeps its digits where one class takes nearly all the probability.
@@ -59,7 +71,8 @@ def softmax_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     return narrowed(_through_softmax(w, _probabilities(shifted)), float_dtype(upstream, x))
 
 
-def log_softmax(x: ArrayLike) -> Array:
+@along_axis("x")
+def log_softmax(x: ArrayLike, *, axis: Axis = -1) -> Array:
     """x_i - log Σ_j exp(x_j).
 
     The largest term is left out of the sum, so that log1p keeps the small ones.
@@ -70,7 +83,8 @@ def log_softmax(x: ArrayLike) -> Array:
     return rounded(_log_softmax(x, "x"), float_dtype(x))
 
 
-def log_softmax_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+@along_axis("x")
+def log_softmax_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     """w_i - p_i Σ_j w_j, for p = softmax(x) and upstream w.
 
     For the likeliest class, 1 - p_i is taken as the sum of the other probabilities.
@@ -85,8 +99,9 @@ def log_softmax_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     return narrowed(where(top, at_top, w - p * row_sum(w)), float_dtype(upstream, x))
 
 
+@along_axis("x")
 @np.errstate(over="ignore")
-def logsumexp(x: ArrayLike) -> Array:
+def logsumexp(x: ArrayLike, *, axis: Axis = -1) -> Array:
     """log Σ_j exp(x_j), computed as max x + log1p(the other terms). All -inf gives -inf.
 
     >>> logsumexp([[0, -50], [1000, 1000]])
@@ -99,7 +114,8 @@ def logsumexp(x: ArrayLike) -> Array:
     return rounded((peak + _log_total(shifted, top, out=shifted))[..., 0], float_dtype(x))
 
 
-def logsumexp_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
+@along_axis("x")
+def logsumexp_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     """upstream · softmax(x). It is never rebuilt from the rounded logsumexp.
 
     >>> logsumexp_vjp(1, [1e20, 1e20])
@@ -110,7 +126,8 @@ def logsumexp_vjp(upstream: ArrayLike, x: ArrayLike) -> Array:
     return narrowed(w * _probabilities(shifted), float_dtype(upstream, x))
 
 
-def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
+@along_axis("logits")
+def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, axis: Axis = -1) -> Array:
     """-log softmax(logits)[label] for each row, not averaged. A masked label costs infinity.
 
     `labels` holds one integer from 0 to n - 1 for each row of n logits.
@@ -123,7 +140,10 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     return rounded(0 - picked[..., 0], float_dtype(logits))
 
 
-def cross_entropy_vjp(upstream: ArrayLike, logits: ArrayLike, labels: ArrayLike) -> Array:
+@along_axis("logits")
+def cross_entropy_vjp(
+    upstream: ArrayLike, logits: ArrayLike, labels: ArrayLike, *, axis: Axis = -1
+) -> Array:
     """upstream · (softmax(logits) - onehot(label)), the gradient in the logits.
 
     The label's entry is minus the sum of the others, since p - 1 would cancel.
@@ -172,7 +192,8 @@ def binary_cross_entropy_vjp(upstream: ArrayLike, logits: ArrayLike, targets: Ar
     return rounded(np.where(abs(z) < 1, central, outer), float_dtype(upstream, logits, targets))
 
 
-def entropy(p: ArrayLike) -> Array:
+@along_axis("p")
+def entropy(p: ArrayLike, *, axis: Axis = -1) -> Array:
     """-Σ p_i log p_i, with 0 log 0 = 0.
 
     Each row must sum to 1 up to rounding, and is used as it is, without renormalizing.
@@ -183,7 +204,8 @@ def entropy(p: ArrayLike) -> Array:
     return rounded(_entropy(_distributions(p, "p")), float_dtype(p))
 
 
-def entropy_vjp(upstream: ArrayLike, p: ArrayLike) -> Array:
+@along_axis("p")
+def entropy_vjp(upstream: ArrayLike, p: ArrayLike, *, axis: Axis = -1) -> Array:
     """-upstream · (log p_i + 1), with each p_i free. It is infinite at p_i = 0.
 
     >>> entropy_vjp(1, [1, 0])
@@ -192,7 +214,8 @@ def entropy_vjp(upstream: ArrayLike, p: ArrayLike) -> Array:
     return rounded(_entropy_vjp(upstream, _distributions(p, "p")), float_dtype(upstream, p))
 
 
-def kl_divergence(p: ArrayLike, q: ArrayLike) -> Array:
+@along_axis("p")
+def kl_divergence(p: ArrayLike, q: ArrayLike, *, axis: Axis = -1) -> Array:
     """Σ p_i log(p_i / q_i). A zero in p adds nothing; a zero in q alone gives infinity.
 
     Rows are not renormalized, so the result can fall below 0 by as much as their sums differ.
@@ -204,7 +227,10 @@ def kl_divergence(p: ArrayLike, q: ArrayLike) -> Array:
     return rounded(_kl_divergence(*_distribution_pair(p, q)), float_dtype(p, q))
 
 
-def kl_divergence_vjp(upstream: ArrayLike, p: ArrayLike, q: ArrayLike) -> tuple[Array, Array]:
+@along_axis("p")
+def kl_divergence_vjp(
+    upstream: ArrayLike, p: ArrayLike, q: ArrayLike, *, axis: Axis = -1
+) -> tuple[Array, Array]:
     """upstream · (log(p_i / q_i) + 1) and -upstream · p_i / q_i, the gradients in p and in q.
 
     At a zero they are the one-sided derivatives, which may be infinite.
@@ -282,7 +308,11 @@ def _log_total(shifted: Array, top: Array, out: Array | None = None) -> Array:
 
 def _log_softmax(value: ArrayLike, name: str) -> Array:
     shifted, top = _shifted(value, name)
-    shifted -= _log_total(shifted, top)
+    n = shifted.shape[-1]
+    table, top, step = shifted.reshape(-1, n), top.reshape(-1, 1), -(-_BLOCK // n)
+    for start in range(0, len(table), step):  # the exponentials of a block stay in the cache
+        block = table[start : start + step]
+        block -= _log_total(block, top[start : start + step])
     return shifted
 
 

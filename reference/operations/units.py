@@ -4,14 +4,16 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, positive
 from reference._wide import Real, exp, narrowed, plain, row_sum, widened
-from reference.operations._rows import rows, upstream_per_row
+from reference.operations._rows import Axis, along_axis, rows, upstream_per_row
 
 __all__ = ["rbf", "rbf_vjp"]
 
 
-def rbf(x: ArrayLike, center: ArrayLike, width: float) -> Array:
+@along_axis("x")
+def rbf(x: ArrayLike, center: ArrayLike, width: float, *, axis: Axis = -1) -> Array:
     """exp(-norm(x - center)² / width²) for each row of x. There is no factor 2 under the width.
 
+    `gaussian_kernel` has that factor, so the same function there has a width √2 times as small.
     `center` is one vector, or one for each row. The difference is formed first, since
     x'x - 2 x'c + c'c would cancel far from the origin.
 
@@ -21,7 +23,10 @@ def rbf(x: ArrayLike, center: ArrayLike, width: float) -> Array:
     return narrowed(_response(_offsets(x, center, width))[..., 0], float_dtype(x, center))
 
 
-def rbf_vjp(upstream: ArrayLike, x: ArrayLike, center: ArrayLike, width: float) -> Array:
+@along_axis("x")
+def rbf_vjp(
+    upstream: ArrayLike, x: ArrayLike, center: ArrayLike, width: float, *, axis: Axis = -1
+) -> Array:
     """-2 upstream · rbf · (x - center) / width², the gradient in x.
 
     The gradient in the center is its negative, summed over the rows that share that center.

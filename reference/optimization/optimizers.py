@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     count,
     generator,
     nonempty,
@@ -79,13 +80,12 @@ def sgd_step(
         return moved(x, g + weight_decay * x, step_size, dtype)
 
 
-def minibatch_indices(examples: int, batch_size: int, rng: np.random.Generator) -> Iterator[Array]:
+def minibatch_indices(examples: int, batch_size: int, rng: Seed) -> Iterator[Array]:
     """Endless minibatches of the indices below `examples`, reshuffled for every epoch.
 
     An epoch holds each index once, so its last batch may be short.
 
-    >>> import numpy as np
-    >>> batches = minibatch_indices(5, 2, np.random.default_rng(0))
+    >>> batches = minibatch_indices(5, 2, rng=0)
     >>> [len(next(batches)) for _ in range(4)]
     [2, 2, 1, 2]
     """

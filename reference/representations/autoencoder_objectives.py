@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     float_dtype,
     generator,
     nonempty,
@@ -15,6 +16,13 @@ from reference._arrays import (
     positive,
     rounded,
     with_shape,
+)
+from reference._features import (
+    Features,
+    aligned,
+    feature_names,
+    in_order,
+    with_features,
 )
 from reference.networks._primitives import UNITS, Primitive, finite, lookup
 from reference.networks.perceptrons import (
@@ -70,13 +78,17 @@ def autoencoder_objective(
     >>> float(autoencoder_objective(model, [[3, 2]], l1=0.5).value)
     5.5
     """
-    X, dtype = _data(model, X)
+    X, dtype, features = _data(model, X)
     l1, student_t = nonnegative(l1, "l1"), nonnegative(student_t, "student_t")
     kl, contraction = nonnegative(kl, "kl"), nonnegative(contraction, "contraction")
     alpha = positive(alpha, "alpha")
     if positive(kl_target, "kl_target") >= 1:
         raise ValueError(f"kl_target must be below 1, but is {kl_target}")
-    seen = X if corrupted is None else with_shape(corrupted, "corrupted", X.shape)
+    seen = (
+        X
+        if corrupted is None
+        else with_shape(in_order(corrupted, features, "corrupted"), "corrupted", X.shape)
+    )
     forward = plain = mlp_forward(model.encoder, seen)
     h, logits = forward.output, forward.preactivations[-1]
     total, to_decoder, to_code = _reconstruct(model, h, X, loss)
@@ -100,7 +112,9 @@ def autoencoder_objective(
             forward = _adding(forward, index, contraction * extra)
         parts = [LayerGradient(dW, np.zeros(dW.shape[1])) for dW in to_weights]
         direct = contraction * mlp_flatten(parts)
-    return _mean(total, _backward(to_code, forward)[0] + direct, to_decoder, len(X), dtype)
+    return _mean(
+        total, _backward(to_code, forward)[0] + direct, to_decoder, len(X), dtype, features
+    )
 
 
 @np.errstate(all="ignore")
@@ -119,7 +133,7 @@ def vae_objective(
     """
     if loss not in ("gaussian", "bernoulli"):
         raise ValueError(f"loss must be a likelihood, 'gaussian' or 'bernoulli', but is {loss!r}")
-    X, dtype = _data(model, X)
+    X, dtype, features = _data(model, X)
     forward = mlp_forward(model.encoder, X)
     if forward.output.shape[1] % 2:
         raise ValueError("the encoder must output a mean and a log-variance for each code entry")
@@ -129,7 +143,7 @@ def vae_objective(
     excess = np.expm1(log_variance)
     total += np.sum(mean**2 + (excess - log_variance)) / 2
     upstream = np.hstack([to_code + mean, (to_code * offset + excess) / 2])
-    return _mean(total, _backward(upstream, forward)[0], to_decoder, len(X), dtype)
+    return _mean(total, _backward(upstream, forward)[0], to_decoder, len(X), dtype, features)
 
 
 @np.errstate(all="ignore")
@@ -146,24 +160,26 @@ def psd_objective(
     >>> float(psd_objective(model, [[3]], [[2]], l1=1, coupling=0.5).value)
     3.5
     """
-    X, dtype = _data(model, X)
+    X, dtype, features = _data(model, X)
     l1, coupling = nonnegative(l1, "l1"), nonnegative(coupling, "coupling")
     forward = mlp_forward(model.encoder, X)
     h = with_shape(codes, "codes", forward.output.shape)
     total, to_decoder, _ = _reconstruct(model, h, X, "squared")
     miss = forward.output - h
     total += l1 * np.abs(h).sum() + coupling * np.sum(miss**2)
-    return _mean(total, _backward(2 * coupling * miss, forward)[0], to_decoder, len(X), dtype)
+    return _mean(
+        total, _backward(2 * coupling * miss, forward)[0], to_decoder, len(X), dtype, features
+    )
 
 
 def corrupt_inputs(
-    X: ArrayLike, rng: np.random.Generator, *, noise_std: float = 0.0, mask_probability: float = 0.0
+    X: ArrayLike, rng: Seed, *, noise_std: float = 0.0, mask_probability: float = 0.0
 ) -> Array:
     """X plus Gaussian noise, with each entry then set to zero with probability `mask_probability`.
 
     Unlike dropout, this does not rescale the entries that remain.
 
-    >>> corrupt_inputs([[1, 2, 3, 4]], np.random.default_rng(0), mask_probability=0.5)
+    >>> corrupt_inputs([[1, 2, 3, 4]], rng=0, mask_probability=0.5)
     array([[1., 0., 0., 0.]])
     """
     clean, rng = nonempty(X, "X"), generator(rng)
@@ -174,11 +190,12 @@ def corrupt_inputs(
     return rounded(np.where(masked, 0, noisy), float_dtype(X))
 
 
-def _data(model: Autoencoder, X: ArrayLike) -> tuple[Array, np.dtype[Any]]:
-    """X in float64, which keeps both passes in float64, and the dtype of the results."""
+def _data(model: Autoencoder, X: ArrayLike) -> tuple[Array, np.dtype[Any], Features]:
+    """X in float64, which keeps both passes in float64; the dtype of the results; the names."""
     encoder, decoder = halves(model)
     weights = (layer.weights for layer in (*encoder, *decoder))
-    return nonempty(X, "X", ndim=2), float_dtype(X, *weights)
+    features = encoder[0].features or feature_names(X)
+    return nonempty(aligned(X, encoder[0]), "X", ndim=2), float_dtype(X, *weights), features
 
 
 def _reconstruct(model: Autoencoder, h: Array, X: Array, loss: str) -> tuple[float, Array, Array]:
@@ -211,8 +228,14 @@ def _adding(forward: ForwardPass, index: int, extra: Array) -> ForwardPass:
 
 
 def _mean(
-    total: float, to_encoder: Array, to_decoder: Array, n: int, dtype: np.dtype[Any]
+    total: float,
+    to_encoder: Array,
+    to_decoder: Array,
+    n: int,
+    dtype: np.dtype[Any],
+    features: Features,
 ) -> AutoencoderLoss:
     gradient = finite(np.concatenate([to_encoder, to_decoder]), "the gradient")
     value = finite(np.asarray(total), "the objective")
-    return AutoencoderLoss(rounded(value / n, dtype), rounded(gradient / n, dtype))
+    loss = AutoencoderLoss(rounded(value / n, dtype), rounded(gradient / n, dtype))
+    return with_features(loss, features)  # for `autoencoder_train`, which never sees the data

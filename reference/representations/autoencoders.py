@@ -9,15 +9,28 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     any_array,
     count,
     float_dtype,
+    generator,
     nonempty,
     require_functions,
     rounded,
 )
+from reference._features import (
+    HasFeatures,
+    feature_names,
+)
 from reference.networks._primitives import LAYER_UNITS, lookup
-from reference.networks.perceptrons import Layer, mlp_flatten, mlp_forward, mlp_init, mlp_unflatten
+from reference.networks.perceptrons import (
+    Layer,
+    mlp_flatten,
+    mlp_forward,
+    mlp_init,
+    mlp_unflatten,
+    named_inputs,
+)
 from reference.optimization.minimization import Minimization, minimize
 from reference.optimization.optimizers import MomentumState, momentum_step
 from reference.representations.principal_components import pca
@@ -42,11 +55,13 @@ class Autoencoder(NamedTuple):
     decoder: tuple[Layer, ...]
 
 
-class AutoencoderLoss(NamedTuple):
-    """An objective's mean over the examples, and its gradient in `autoencoder_flatten` order."""
-
+class _AutoencoderLoss(NamedTuple):
     value: Array
     gradient: Array
+
+
+class AutoencoderLoss(HasFeatures, _AutoencoderLoss):
+    """An objective's mean over the examples, and its gradient in `autoencoder_flatten` order."""
 
 
 class AutoencoderFit(NamedTuple):
@@ -58,7 +73,7 @@ class AutoencoderFit(NamedTuple):
 
 def autoencoder_init(
     sizes: Sequence[int],
-    rng: np.random.Generator,
+    rng: Seed,
     *,
     unit: str = "tanh",
     code_unit: str = "identity",
@@ -71,7 +86,7 @@ def autoencoder_init(
     that alone to get logits. A `variational` encoder has two outputs for each code entry, as
     `vae_objective` expects.
 
-    >>> model = autoencoder_init([6, 4, 2], np.random.default_rng(0))
+    >>> model = autoencoder_init([6, 4, 2], rng=0)
     >>> [layer.weights.shape for layer in model.encoder + model.decoder]
     [(6, 4), (4, 2), (2, 4), (4, 6)]
     """
@@ -81,6 +96,7 @@ def autoencoder_init(
         raise ValueError("code_unit must be 'identity' for a variational encoder")
     lookup(code_unit, LAYER_UNITS, "code_unit")
     outputs = count(sizes[-1], "each of sizes") * (2 if variational else 1)
+    rng = generator(rng)
     encoder = mlp_init([*sizes[:-1], outputs], rng, unit=unit, output=code_unit)
     return Autoencoder(encoder, mlp_init(sizes[::-1], rng, unit=unit, output=output))
 
@@ -98,7 +114,7 @@ def autoencoder_flatten(model: Autoencoder) -> Array:
 def autoencoder_unflatten(parameters: ArrayLike, model: Autoencoder) -> Autoencoder:
     """An auto-encoder with the shapes and units of `model`, and these parameters.
 
-    >>> model = autoencoder_init([1, 1], np.random.default_rng(0))
+    >>> model = autoencoder_init([1, 1], rng=0)
     >>> autoencoder_unflatten([1, 2, 3, 4], model).decoder[0].bias
     array([4.])
     """
@@ -121,7 +137,9 @@ def linear_autoencoder(X: ArrayLike, code_size: int) -> Autoencoder:
         raise ValueError(f"code_size is {code_size}, but X of shape {shape} allows {min(shape)}")
     mean, components, _ = pca(X, code_size)
     shift = rounded(-(components.astype(np.float64) @ mean.astype(np.float64)), float_dtype(X))
-    return Autoencoder((Layer(components.T, shift),), (Layer(components, mean),))
+    return Autoencoder(
+        (Layer(components.T, shift, features=feature_names(X)),), (Layer(components, mean),)
+    )
 
 
 def pretrain_stack(X: ArrayLike, trainers: Iterable[Callable[[Array], Autoencoder]]) -> Autoencoder:
@@ -146,7 +164,7 @@ def pretrain_stack(X: ArrayLike, trainers: Iterable[Callable[[Array], Autoencode
         codes = mlp_forward(encoder, codes).output
     if not stack.encoder:
         raise ValueError("trainers must not be empty")
-    return stack
+    return stack._replace(encoder=named_inputs(stack.encoder, feature_names(X)))
 
 
 def autoencoder_train(
@@ -165,7 +183,7 @@ def autoencoder_train(
     `tolerance=None` then. `project` maps a model to the nearest one that meets a constraint.
 
     >>> X = [[1, 2], [2, 4], [-3, -6]]
-    >>> start = autoencoder_init([2, 1], np.random.default_rng(0))
+    >>> start = autoencoder_init([2, 1], rng=0)
     >>> fit = autoencoder_train(start, lambda model: autoencoder_objective(model, X), 0.005)
     >>> fit.run.converged, float(fit.run.values[-1].round(12))
     (True, 0.0)
@@ -174,16 +192,18 @@ def autoencoder_train(
     if project is not None:
         require_functions(project=project)
     latest: list[Array] = []
+    features = None
 
     def projection(parameters: Array) -> Array:
         assert project is not None
         return autoencoder_flatten(project(autoencoder_unflatten(parameters, model)))
 
     def value(parameters: Array) -> Array:
+        nonlocal features
         loss = objective(autoencoder_unflatten(parameters, model))
         if not (isinstance(loss, tuple) and len(loss) == 2):
             raise ValueError("objective must return a value and a gradient, as an AutoencoderLoss")
-        latest[:] = loss
+        latest[:], features = loss, getattr(loss, "features", None)
         return latest[0]
 
     run = minimize(
@@ -196,7 +216,8 @@ def autoencoder_train(
         project=projection if project else None,
         keep_path=False,
     )
-    return AutoencoderFit(autoencoder_unflatten(run.x, model), run)
+    encoder, decoder = autoencoder_unflatten(run.x, model)
+    return AutoencoderFit(Autoencoder(named_inputs(encoder, features), decoder), run)
 
 
 def halves(model: Autoencoder, name: str = "model") -> Autoencoder:

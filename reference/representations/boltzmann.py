@@ -6,9 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, count, example_rows, float_dtype, generator, nonempty, rounded
+from reference._arrays import (
+    Array,
+    Seed,
+    count,
+    example_rows,
+    float_dtype,
+    generator,
+    nonempty,
+    positive,
+    rounded,
+)
+from reference._features import (
+    HasFeatures,
+    aligned,
+    feature_names,
+    with_features,
+)
 from reference.operations.activations import sigmoid, softplus
 from reference.operations.probabilities import logsumexp, softmax
+from reference.optimization.optimizers import minibatch_indices
 
 __all__ = [
     "RBM",
@@ -19,6 +36,7 @@ __all__ = [
     "rbm_log_likelihood",
     "rbm_log_likelihood_gradient",
     "rbm_log_partition",
+    "rbm_train",
     "rbm_visible_probabilities",
 ]
 
@@ -26,12 +44,14 @@ MAX_ENUMERATED_UNITS = 20
 _STATES_AT_ONCE = 2**10
 
 
-class RBM(NamedTuple):
-    """`weights` W (d, k), `visible_bias` b (d,) and `hidden_bias` c (k,); or a gradient in them."""
-
+class _RBM(NamedTuple):
     weights: Array
     visible_bias: Array
     hidden_bias: Array
+
+
+class RBM(HasFeatures, _RBM):
+    """`weights` W (d, k), `visible_bias` b (d,) and `hidden_bias` c (k,); or a gradient in them."""
 
 
 def rbm_hidden_probabilities(rbm: RBM, visible: ArrayLike) -> Array:
@@ -100,33 +120,71 @@ def rbm_log_likelihood_gradient(rbm: RBM, visible: ArrayLike) -> RBM:
     return _difference(data, _model_statistics(model), visible, rbm)
 
 
-def rbm_gibbs(rbm: RBM, visible: ArrayLike, rng: np.random.Generator, *, steps: int = 1) -> Array:
+def rbm_gibbs(rbm: RBM, visible: ArrayLike, rng: Seed, *, steps: int = 1) -> Array:
     """Run a chain from each row of `visible`; a step draws all of h given v, then all of v given h.
 
-    >>> rbm_gibbs(RBM([[0], [0]], [99, -99], [0]), [[0, 1]], np.random.default_rng(0))
+    >>> rbm_gibbs(RBM([[0], [0]], [99, -99], [0]), [[0, 1]], rng=0)
     array([[1., 0.]])
     """
     model = _unpack(rbm)
-    final = _gibbs(model, _units(visible, "visible", model), rng, steps)
+    final = _gibbs(model, _units(visible, "visible", model), generator(rng), steps)
     return rounded(final, float_dtype(visible, *rbm))
 
 
-def rbm_contrastive_divergence(
-    rbm: RBM, visible: ArrayLike, rng: np.random.Generator, *, steps: int = 1
-) -> RBM:
+def rbm_contrastive_divergence(rbm: RBM, visible: ArrayLike, rng: Seed, *, steps: int = 1) -> RBM:
     """Estimate `rbm_log_likelihood_gradient` for a model of any size.
 
     The mean under the model is replaced by that over Gibbs chains started at the data, with
     P(h | v) in place of a last draw of h. The estimate is biased for any finite number of steps.
 
     >>> rbm = RBM([[0], [0]], [99, -99], [0])
-    >>> rbm_contrastive_divergence(rbm, [[0, 1]], np.random.default_rng(0)).visible_bias
+    >>> rbm_contrastive_divergence(rbm, [[0, 1]], rng=0).visible_bias
     array([-1.,  1.])
     """
     model = _unpack(rbm)
     data = _units(visible, "visible", model)
-    sampled = _mean_statistics(model, _gibbs(model, data, rng, steps))
+    sampled = _mean_statistics(model, _gibbs(model, data, generator(rng), steps))
     return _difference(_mean_statistics(model, data), sampled, visible, rbm)
+
+
+def rbm_train(
+    visible: ArrayLike,
+    hidden: int,
+    rng: Seed,
+    *,
+    step_size: float = 0.1,
+    epochs: int = 50,
+    batch_size: int = 16,
+    steps: int = 1,
+) -> RBM:
+    """A machine with `hidden` units, trained on rows whose entries lie in [0, 1].
+
+    It starts from small random weights, and the visible biases that fit each column alone. Each
+    minibatch adds the gradient of `rbm_contrastive_divergence`, except that the chains go on from
+    where they stood (persistent contrastive divergence), which leaves far less bias. The step
+    falls linearly from `step_size` to 0, so that the chains catch up and the noise dies down.
+
+    >>> rows = np.tile([[1, 1, 0, 0], [0, 0, 1, 1]], (200, 1))
+    >>> rbm = rbm_train(rows, 4, rng=0)
+    >>> bool(np.exp(rbm_log_likelihood(rbm, rows[:2])).sum() > 0.8)
+    True
+    """
+    (n, d), k = nonempty(visible, "visible", ndim=2).shape, count(hidden, "hidden")
+    step_size, rng = positive(step_size, "step_size"), generator(rng)
+    batches = minibatch_indices(n, batch_size, rng)
+    updates = count(epochs, "epochs") * -(-n // batch_size)
+    rbm = RBM(0.01 * rng.standard_normal((d, k)), np.zeros(d), np.zeros(k))
+    data = _units(visible, "visible", rbm)
+    ones = data.sum(axis=0)
+    rbm.visible_bias[:] = np.log((ones + 1) / (n - ones + 1))
+    chains = data[rng.integers(n, size=batch_size)]
+    for update in range(updates):
+        chains = _gibbs(rbm, chains, rng, steps)
+        seen, dreamed = _mean_statistics(rbm, data[next(batches)]), _mean_statistics(rbm, chains)
+        for part, up, down in zip(rbm, seen, dreamed, strict=True):
+            part += step_size * (1 - update / updates) * (up - down)
+    trained = RBM(*(rounded(part, float_dtype(visible)) for part in rbm))
+    return with_features(trained, feature_names(visible))
 
 
 def _unpack(rbm: RBM) -> RBM:
@@ -142,18 +200,18 @@ def _unpack(rbm: RBM) -> RBM:
     with np.errstate(over="ignore"):
         if np.isinf(2 * sum(np.abs(part).sum() for part in (W, b, c))):
             raise ValueError("the weights and biases are so large that an energy could overflow")
-    return RBM(W, b, c)
+    return with_features(RBM(W, b, c), rbm.features)
 
 
 def _units(values: ArrayLike, name: str, rbm: RBM) -> Array:
-    states = example_rows(values, name, len(rbm.weights))
+    states = example_rows(aligned(values, rbm, name), name, len(rbm.weights))
     if states.min() < 0 or states.max() > 1:
         raise ValueError(f"{name} must lie between 0 and 1")
     return states
 
 
 def _binary(visible: ArrayLike, rbm: RBM) -> Array:
-    states = example_rows(visible, "visible", len(rbm.weights))
+    states = example_rows(aligned(visible, rbm, "visible"), "visible", len(rbm.weights))
     if not np.isin(states, (0, 1)).all():
         raise ValueError("visible must hold only 0 and 1 to have a likelihood")
     return states
@@ -224,7 +282,6 @@ def _difference(data: RBM, model: RBM, visible: ArrayLike, given: RBM) -> RBM:
 
 
 def _gibbs(rbm: RBM, states: Array, rng: np.random.Generator, steps: int) -> Array:
-    rng = generator(rng)
     for direction in (rbm, _flipped(rbm)) * count(steps, "steps"):
         probabilities = _up(direction, states)
         states = (rng.random(probabilities.shape) < probabilities).astype(np.float64)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import (
     Array,
+    Seed,
     count,
     epsilon,
     example_rows,
@@ -15,6 +16,12 @@ from reference._arrays import (
     nonempty,
     nonnegative,
     rounded,
+)
+from reference._features import (
+    HasFeatures,
+    aligned,
+    feature_names,
+    with_features,
 )
 from reference.networks._primitives import finite
 from reference.representations.principal_components import center, pca
@@ -35,12 +42,14 @@ NOISE_FLOOR = 1e-12
 """The least noise that `factor_analysis` gives a feature, as a fraction of its variance."""
 
 
-class FactorModel(NamedTuple):
-    """The `loadings` W (d, k), the `mean` b (d,), and `noise` (d,): the variances Ψ."""
-
+class _FactorModel(NamedTuple):
     loadings: Array
     mean: Array
     noise: Array
+
+
+class FactorModel(HasFeatures, _FactorModel):
+    """The `loadings` W (d, k), the `mean` b (d,), and `noise` (d,): the variances Ψ."""
 
 
 class FactorPosterior(NamedTuple):
@@ -75,7 +84,8 @@ def probabilistic_pca(X: ArrayLike, factors: int) -> FactorModel:
     loadings, noise = _isotropic_fit(centered, k)
     if noise <= (4 * epsilon(np.dtype(np.float64))) ** 2 * np.sum(loadings**2):
         raise ValueError(f"centered X has rank at most {k}, so the likelihood has no maximum")
-    return _rescaled(loadings, mean, np.full(len(mean), noise), exponent, dtype)
+    model = _rescaled(loadings, mean, np.full(len(mean), noise), exponent, dtype)
+    return with_features(model, feature_names(X))
 
 
 def factor_analysis(
@@ -90,12 +100,12 @@ def factor_analysis(
     rotation. Each noise variance is kept above 1e-12 of its feature's variance.
 
     >>> truth = FactorModel([[2], [1], [1]], [0, 0, 0], [1, 0.5, 2])
-    >>> fit = factor_analysis(factor_sample(truth, 100_000, np.random.default_rng(0)), 1)
+    >>> fit = factor_analysis(factor_sample(truth, 100_000, rng=0), 1)
     >>> fit.converged, fit.model.noise.round(1)
     (True, array([1. , 0.5, 2. ]))
     """
     tolerance, max_steps = nonnegative(tolerance, "tolerance"), count(max_steps, "max_steps")
-    dtype, X = float_dtype(X), nonempty(X, "X", ndim=2)
+    dtype, features, X = float_dtype(X), feature_names(X), nonempty(X, "X", ndim=2)
     k = _factor_count(factors, *X.shape)
     mean, columns, exponents = (
         np.hstack(part) for part in zip(*map(center, np.hsplit(X, X.shape[1])), strict=True)
@@ -120,7 +130,7 @@ def factor_analysis(
             break
         loadings, noise = _maximize(R, means, root)
     model = _rescaled(loadings * spread[:, None], mean, noise * spread**2, exponents, dtype)
-    return FactorFit(model, np.array(history) - log_scale, converged)
+    return FactorFit(with_features(model, features), np.array(history) - log_scale, converged)
 
 
 @np.errstate(all="ignore")
@@ -146,7 +156,8 @@ def factor_log_likelihood(model: FactorModel, X: ArrayLike) -> Array:
     array([-1.2655, -2.2655])
     """
     loadings, mean, noise = _unpack(model)
-    _, _, distances, normalizer = _infer(loadings, noise, example_rows(X, "X", len(mean)) - mean)
+    centered = example_rows(aligned(X, model), "X", len(mean)) - mean
+    _, _, distances, normalizer = _infer(loadings, noise, centered)
     return rounded(-normalizer - distances / 2, float_dtype(X, *model))
 
 
@@ -161,21 +172,22 @@ def factor_posterior(model: FactorModel, X: ArrayLike) -> FactorPosterior:
     (array([[2.]]), array([[0.5]]))
     """
     loadings, mean, noise = _unpack(model)
-    means, root, _, _ = _infer(loadings, noise, example_rows(X, "X", len(mean)) - mean)
+    centered = example_rows(aligned(X, model), "X", len(mean)) - mean
+    means, root, _, _ = _infer(loadings, noise, centered)
     dtype = float_dtype(X, *model)
     return FactorPosterior(rounded(means, dtype), rounded(root @ root.T, dtype))
 
 
 @np.errstate(all="ignore")
-def factor_sample(model: FactorModel, draws: int, rng: np.random.Generator) -> Array:
+def factor_sample(model: FactorModel, draws: int, rng: Seed) -> Array:
     """Independent draws of x, one a row.
 
-    >>> factor_sample(FactorModel([[1], [2]], [0, 0], [1, 3]), 5, np.random.default_rng(0)).shape
+    >>> factor_sample(FactorModel([[1], [2]], [0, 0], [1, 3]), 5, rng=0).shape
     (5, 2)
     """
     loadings, mean, noise = _unpack(model)
-    n, (d, k) = count(draws, "draws"), loadings.shape
-    factors, errors = generator(rng).standard_normal((n, k)), rng.standard_normal((n, d))
+    n, (d, k), rng = count(draws, "draws"), loadings.shape, generator(rng)
+    factors, errors = rng.standard_normal((n, k)), rng.standard_normal((n, d))
     samples = finite(factors @ loadings.T + errors * np.sqrt(noise) + mean, "a sample")
     return rounded(samples, float_dtype(*model))
 

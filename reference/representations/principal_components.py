@@ -6,17 +6,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, example_rows, float_dtype, nonempty, rounded
+from reference._features import (
+    HasFeatures,
+    aligned,
+    feature_names,
+    with_features,
+)
 from reference._summation import column_exponents
 
 __all__ = ["PrincipalComponents", "pca", "pca_decode", "pca_encode", "pca_variances"]
 
 
-class PrincipalComponents(NamedTuple):
-    """The `mean` (d,), orthonormal rows `components` (k, d), and `variances` (k,) along them."""
-
+class _PrincipalComponents(NamedTuple):
     mean: Array
     components: Array
     variances: Array
+
+
+class PrincipalComponents(HasFeatures, _PrincipalComponents):
+    """The `mean` (d,), orthonormal rows `components` (k, d), and `variances` (k,) along them."""
 
 
 def pca_variances(X: ArrayLike) -> Array:
@@ -56,7 +64,8 @@ def pca(X: ArrayLike, components: int | None = None) -> PrincipalComponents:
     leading = axes[np.arange(k), np.abs(axes).argmax(axis=1)]
     axes[leading < 0] *= -1
     variances = _variances(singular, exponent, *centered.shape)[:k]
-    return PrincipalComponents(rounded(mean, dtype), axes, rounded(variances, dtype))
+    fit = PrincipalComponents(rounded(mean, dtype), axes, rounded(variances, dtype))
+    return with_features(fit, feature_names(X))
 
 
 @np.errstate(over="ignore", under="ignore")
@@ -67,7 +76,7 @@ def pca_encode(fit: PrincipalComponents, X: ArrayLike) -> Array:
     array([[10.]])
     """
     mean, components = _unpack(fit)
-    points = example_rows(X, "X", len(mean))
+    points = example_rows(aligned(X, fit), "X", len(mean))
     scale = _headroom(points, mean)
     centered = points / scale - mean / scale
     return rounded(centered @ components.T * scale, float_dtype(X, fit.components))

@@ -6,6 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, example_rows, float_dtype, nonempty, nonnegative, rounded
+from reference._features import (
+    aligned,
+    feature_names,
+    in_order,
+)
 from reference._summation import column_exponents, times_power_of_two
 from reference.networks._primitives import finite
 from reference.networks.perceptrons import Layer, mlp_forward
@@ -29,7 +34,8 @@ def sparse_codes(dictionary: ArrayLike, X: ArrayLike, l1: float) -> Array:
     array([[2.5, 0. ]])
     """
     atoms = nonempty(dictionary, "dictionary", ndim=2)
-    codes = _codes(atoms, example_rows(X, "X", atoms.shape[1]), nonnegative(l1, "l1"))
+    data = example_rows(in_order(X, feature_names(dictionary), "X"), "X", atoms.shape[1])
+    codes = _codes(atoms, data, nonnegative(l1, "l1"))
     return rounded(codes, float_dtype(dictionary, X))
 
 
@@ -45,7 +51,7 @@ def psd_codes(model: Autoencoder, X: ArrayLike, l1: float, coupling: float) -> A
     """
     decoder, l1 = _dictionary_layer(model), nonnegative(l1, "l1")
     root, (k, d) = np.sqrt(nonnegative(coupling, "coupling")), decoder.weights.shape
-    data = example_rows(X, "X", d)
+    data = example_rows(aligned(X, model.encoder[0]), "X", d)
     predicted = mlp_forward(model.encoder, data).output
     if predicted.shape[1] != k:
         raise ValueError(f"the code has {predicted.shape[1]} entries, but the decoder takes {k}")

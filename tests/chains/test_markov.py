@@ -238,7 +238,7 @@ RNG = np.random.default_rng(0)
         ("evolve_distribution", (STICKY, [1, 0], -1), "steps must be"),
         ("simulate_chain", (STICKY, 2, 1, RNG), "start must hold states"),
         ("simulate_chain", (STICKY, [0.5, 0.5], 1, RNG), "start must hold states"),
-        ("simulate_chain", (STICKY, 0, 1, 42), "rng must be"),
+        ("simulate_chain", (STICKY, 0, 1, -42), "rng must be"),
         ("total_variation_distance", ([1], [0.5, 0.5]), "p has shape"),
         ("mixing_time", (SWAP,), "period 2"),
         ("mixing_time", (STICKY, 0), "distance must be"),

@@ -75,7 +75,7 @@ def test_draws_are_labels_of_any_kind():
         ({"thin": 0}, "thin"),
         ({"burn_in": -1}, "burn_in"),
         ({"chains": 1.5}, "chains"),
-        ({"rng": 0}, "rng"),
+        ({"rng": -1}, "rng"),
         ({"initial": {"a": 0}}, "no state to 'b'"),
         ({"initial": [0, 0]}, "initial must map"),
         ({"initial": {"a": 0, "b": 1}}, "probability 0.*'a', 'b'"),

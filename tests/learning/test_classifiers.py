@@ -75,10 +75,16 @@ def test_cross_validation_matches_scikit_learn(folds):
     selection = pytest.importorskip("sklearn.model_selection")
     peers, (table, _) = pytest.importorskip("sklearn.linear_model"), labeled()
     X, y = table[:, 1:], table[:, 0]
-    splits = zip(reference.k_fold_splits(60, folds), selection.KFold(folds).split(X), strict=True)
+    splits = zip(
+        reference.k_fold_splits(60, folds, shuffle=False),
+        selection.KFold(folds).split(X),
+        strict=True,
+    )
     for ours, theirs in splits:
         assert [part.tolist() for part in ours] == [part.tolist() for part in theirs]
-    result = reference.cross_validate(reference.linear_regression, squared, X, y, folds)
+    result = reference.cross_validate(
+        reference.linear_regression, squared, X, y, folds, shuffle=False
+    )
     model = peers.LinearRegression()
     scores = selection.cross_val_score(model, X, y, cv=folds, scoring="neg_mean_squared_error")
     assert_allclose(result.fold_risks, -scores, atol=1e-12)
@@ -111,7 +117,7 @@ def test_weighted_losses_may_overflow_on_the_way():
         ("classification_accuracy", ([1, 2], [1]), "predicted has 2 entries"),
         ("k_fold_splits", (3, 4), "folds must be at most"),
         ("k_fold_splits", (3, 1), "folds"),
-        ("k_fold_splits", (3, 2, 0), "rng"),
+        ("k_fold_splits", (3, 2, 0.5), "rng"),
         ("cross_validate", (lambda X, y: 0, squared, [1, 2], [1, 2], 2), "fit must return"),
         ("cross_validate", (lambda X, y: abs, np.dot, [1, 2], [1, 2], 2), "one number an example"),
         ("cross_validate", (lambda X, y: abs, squared, [1, 2], [1], 2), "X and y"),

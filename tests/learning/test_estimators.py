@@ -123,7 +123,7 @@ def test_simulation_agrees_with_enumeration_and_repeats():
         ("gaussian_mean_update", (0, 1, [1], -1), "noise_variance"),
         ("bias_variance", ([[1, 2]], 1), "estimates"),
         ("enumerated_bias_variance", (np.mean, 0, [0, 1], [0.5, 0.5], 21), "sample_size"),
-        ("simulated_bias_variance", (np.mean, 0, np.ones, 10, 0), "rng"),
+        ("simulated_bias_variance", (np.mean, 0, np.ones, 10, -1), "rng"),
         ("condition_joint", ([[1, 0], [0, 0]], {0: 1}), "observed has probability 0"),
         ("conditional_mean", ([[0.5, 0.5]], [1]), "values"),
         ("conditional_median", ([[1, 0], [0, 0]], [1, 2]), "row 1 of joint"),

@@ -200,7 +200,7 @@ def test_divergence_is_an_error(batch_size, step_size):
         (lambda: Layer([[1]], [0], "rleu"), "unit must be .* relu"),
         (lambda: mlp_init([3], np.random.default_rng(0)), "sizes"),
         (lambda: mlp_init([3, 0], np.random.default_rng(0)), "sizes"),
-        (lambda: mlp_init([3, 1], 0), "rng"),
+        (lambda: mlp_init([3, 1], -1), "rng"),
         (lambda: mlp_forward([], [[1]]), "layers"),
         (lambda: mlp_forward([Layer([[1, 1]], [0, 0]), *LINE], [[1]]), r"layers\[1\] takes 1"),
         (lambda: mlp_forward(LINE, [[1, 2]]), "X has 2 columns"),

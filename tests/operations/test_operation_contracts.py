@@ -73,7 +73,7 @@ def test_a_batch_is_its_rows_and_may_be_empty(name):
 def test_nan_is_refused_by_name(name):
     function, vjp = getattr(reference, name), getattr(reference, f"{name}_vjp")
     for position, parameter in enumerate(list(inspect.signature(function).parameters)):
-        if parameter == "eps":
+        if parameter in ("eps", "axis"):
             continue
         args = list(ARGUMENTS[name])
         args[position] = np.array(args[position], float)

@@ -189,4 +189,4 @@ def test_momentum_and_minibatches_name_an_impossible_parameter():
     with pytest.raises(ValueError, match="batch_size"):
         reference.minibatch_indices(5, 0, np.random.default_rng(0))
     with pytest.raises(ValueError, match="rng"):
-        reference.minibatch_indices(5, 2, 0)
+        reference.minibatch_indices(5, 2, -1)

@@ -77,7 +77,7 @@ def test_float32_is_kept():
         ("rbm_log_likelihood", (machine(2, 2), [[0.5, 1]]), "only 0 and 1"),
         ("rbm_free_energy", (machine(2, 2), [[2, 1]]), "between 0 and 1"),
         ("rbm_visible_probabilities", (machine(2, 3), [[0, 1]]), "hidden must have 3 columns"),
-        ("rbm_gibbs", (machine(2, 2), [[0, 1]], 0), "rng"),
+        ("rbm_gibbs", (machine(2, 2), [[0, 1]], -1), "rng"),
     ],
 )
 def test_bad_input_is_named(name, args, message):

@@ -145,7 +145,7 @@ def test_float32_is_kept():
         ("factor_covariance", (MODEL._replace(loadings=[[1e200], [1]]),), "not finite"),
         ("factor_posterior", (MODEL._replace(noise=[1e-300, 1]), [[1e200, 0]]), "not finite"),
         ("factor_posterior", (X, X), "model must be a FactorModel"),
-        ("factor_sample", (MODEL, 3, 0), "rng"),
+        ("factor_sample", (MODEL, 3, -1), "rng"),
     ],
 )
 def test_bad_input_is_named(name, args, message):

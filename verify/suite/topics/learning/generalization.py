@@ -57,7 +57,7 @@ def each_example_is_held_out_once(folds: int, more: int, seed: int) -> None:
     """`k_fold_splits` gives the specified folds. Shuffled, they still partition the examples."""
     examples = folds + more
     specified = [list(fold) for fold in spec.held_out(examples, folds)]
-    plain = [fold.test.tolist() for fold in reference.k_fold_splits(examples, folds)]
+    plain = [fold.test.tolist() for fold in reference.k_fold_splits(examples, folds, shuffle=False)]
     expect(plain == specified, "the specified folds", "rational")
     splits = list(reference.k_fold_splits(examples, folds, np.random.default_rng(seed)))
     everything = list(range(examples))
@@ -70,7 +70,7 @@ def each_example_is_held_out_once(folds: int, more: int, seed: int) -> None:
 @check("learning.cross-validation", y=vectors(3, 7), folds=st.integers(2, 3), tries=12)
 def estimate_is_the_specified_one(y: Floats, folds: int) -> None:
     """`cross_validate` equals the k-fold estimate in rational arithmetic."""
-    got = reference.cross_validate(_fit_mean, _squared, y, y, folds).risk
+    got = reference.cross_validate(_fit_mean, _squared, y, y, folds, shuffle=False).risk
     # A residual is at most 2 max|y|, with an error of 7 u max|y|. Three roundings follow.
     allowed = (28 + 3 * 4) * U * abs(y).max() ** 2
     expect_close(got, float(spec.cross_validated(to_fractions(y), folds)), allowed, "rational")

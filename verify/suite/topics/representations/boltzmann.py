@@ -13,7 +13,11 @@ from verify.suite.check import check
 from verify.suite.expect import U, expect, expect_close, expect_gradient
 from verify.suite.inputs import Floats, seeds
 
-NOT_CLOSED_FORM = {"rbm_gibbs": "random", "rbm_contrastive_divergence": "random"}
+NOT_CLOSED_FORM = {
+    "rbm_gibbs": "random",
+    "rbm_contrastive_divergence": "random",
+    "rbm_train": "random",
+}
 
 SHAPES = st.sampled_from([(2, 3), (3, 2), (1, 1)])
 ALLOWED = 256 * U
@@ -103,6 +107,15 @@ def chains_follow_the_exact_transition_matrix(seed: int) -> None:
             expect(np.greater(gaps, 2 * allowed), "one step leaves a bias that the samples show")
         else:
             expect(np.less(gaps, allowed / 100), "a long chain leaves almost none")
+
+
+@check("autoencoder.rbm-sampling")
+def training_finds_the_dependence() -> None:
+    """Trained on two opposite patterns, `rbm_train` gives them most of the enumerated probability.
+    The best model with independent units, from which it starts, gives them 1/8."""
+    rbm = reference.rbm_train(np.tile([[0, 0, 0, 0], [1, 1, 1, 1]], (200, 1)), 4, 0)
+    marginal = _weights(rbm).sum(axis=1)
+    expect(marginal[[0, -1]].sum() > marginal.sum() / 2, "the patterns have most of the mass")
 
 
 @check("autoencoder.stochastic-compatibility", tries=10, seed=seeds)
