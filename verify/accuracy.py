@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -15,10 +16,10 @@ from verify.diagnosis.conclusion import Investigator, conclude
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError
 from verify.judging.findings import Report, Section
-from verify.judging.grading import Symptom
 from verify.judging.judge import Judge
 from verify.judging.ledger import Ledger
-from verify.operation import Domain, Layout, Operation
+from verify.judging.long_rows import LONGEST_HELD, Unfit, judge_long_rows
+from verify.operation import Domain, Layout, Operation, users_code
 from verify.operations import operation_named
 from verify.subjects.host.frameworks import as_numpy, is_real
 
@@ -57,12 +58,11 @@ def assert_accurate(
     if got.shape != (shape := value_shape(operation, args)):
         raise AssertionError(f"{operation.name}: the result has shape {got.shape}, not {shape}.")
     section = Judge(budget).presiding_over(partial(_judged, operation, precision, args, got))
-    if not section.judged:
-        raise UsageError(f"Nothing was judged: no input is in the domain of {operation.name}.")
     skipped = got.size - section.judged
-    notes = [f"{skipped:,} values were not judged: their inputs are NaN or not in the domain."]
-    if skipped > section.judged:  # a passing assertion prints nothing, so the note would be lost
-        warnings.warn(notes[0], stacklevel=2)
+    notes = [
+        f"{skipped:,} values were not judged: their inputs are NaN or not in the domain, or"
+        " rounding could explain any result there."
+    ]
     report = Report(
         operation.name,
         "a given result",
@@ -74,12 +74,30 @@ def assert_accurate(
     )
     if not report.conforms:
         raise AssertionError(str(report))
+    if not section.judged:
+        if section.notes:
+            _discard_example()
+        why = section.notes or [f"No input is in the domain of {operation.name}."]
+        raise UsageError(f"Nothing was judged. {why[0]}")
+    if skipped > section.judged:  # a passing assertion prints nothing, so the note would be lost
+        warnings.warn(notes[0], stacklevel=2)
     return report
+
+
+def _discard_example() -> None:
+    """A Hypothesis test goes on to its next example, and fails if none can be judged."""
+    import hypothesis  # slow to import
+
+    if hypothesis.currently_in_test_context():
+        hypothesis.reject()
 
 
 def _judged(
     operation: Operation, dtype: Dtype, args: list[Any], got: Array, judge: Judge
 ) -> Section:
+    if operation.acts_on_rows and np.shape(args[0])[-1] > LONGEST_HELD:
+        with suppress(Unfit):
+            return judge_long_rows(judge, operation, dtype, args, got)
     ledger = Ledger(judge)
     record_in_blocks(ledger, operation, dtype, args, got, is_users_data=True)
     return conclude(ledger, dtype.name, "value", Investigator(got.dtype.name))
@@ -95,11 +113,7 @@ def record_in_blocks(
     *,
     is_users_data: bool,
 ) -> None:
-    """Judges the items that are in the domain. `name` says which of the user's arrays this is.
-
-    The search keeps its rows wholly in the working range, but real data does not: a long float16
-    row nearly always holds a subnormal. Such a stray entry must not excuse a wrong result.
-    """
+    """Judges the items that are in the domain. `name` says which of the user's arrays this is."""
     shape = np.shape(args[0])
     batch = {Layout.ELEMENTWISE: shape, Layout.MATRIX: ()}.get(operation.layout, shape[:-1])
 
@@ -110,26 +124,11 @@ def record_in_blocks(
     for flat, index in _blocks(batch, np.size(args[0])):
         with np.errstate(invalid="ignore"):
             inputs = [x if isinstance(x, float) else x[index] for x in args]
-            case = Case.from_inputs(operation, dtype, inputs)
+            case = replace(Case.from_inputs(operation, dtype, inputs), is_users_data=is_users_data)
             table = case.table([np.asarray(got[index], np.float64)])
-        strays = np.zeros(case.count, bool)
-        if is_users_data:
-            strays[_wrong_beside_strays(ledger.judge, case, table)] = True
-        for chosen, inside in (case.judgeable & ~strays, False), (strays, True):
-            if (kept := np.flatnonzero(chosen)).size:
-                part = case if chosen.all() else case.take(kept)
-                part = replace(part, deemed_inside=True) if inside else part
-                ledger.record(part, table[kept], partial(origin, flat[kept]))
-
-
-def _wrong_beside_strays(judge: Judge, case: Case, got: Array) -> Array:
-    """The wrong items that only negligible entries put outside the working range."""
-    items = np.flatnonzero(case.judgeable & ~case.in_working_range)
-    if items.size:
-        items = items[case.of_working_size[items]]
-    if items.size:
-        items = items[judge(case.take(items), got[items]).symptom >= Symptom.INVARIANT]
-    return items
+        if (kept := np.flatnonzero(case.judgeable)).size:
+            part = case if kept.size == case.count else case.take(kept)
+            ledger.record(part, table[kept], partial(origin, flat[kept]))
 
 
 def _blocks(batch: tuple[int, ...], size: int) -> Iterator[tuple[Array, Any]]:
@@ -185,7 +184,8 @@ def checked_inputs(operation: Operation, inputs: Sequence[Any]) -> list[Any]:
 def value_shape(operation: Operation, args: Sequence[Any]) -> tuple[int, ...]:
     if not operation.problems:
         return tuple(np.shape(args[0])[: -1 if operation.layout is Layout.REDUCTION else None])
-    try:
-        return operation.problems.result_shape(*args)
-    except ValueError as error:
-        raise UsageError(f"For {operation.name}, {error}.") from error
+    with users_code(f"The result_shape of {operation.name}"):
+        try:
+            return operation.problems.result_shape(*args)
+        except ValueError as error:
+            raise UsageError(f"For {operation.name}, {error}.") from error

@@ -58,7 +58,7 @@ def audit(
     worker process. A wrong call, and an audit that judged nothing, raise `UsageError`.
 
     formula, scale:
-        An elementwise function of x in place of `operation`, and its natural scale (1).
+        An elementwise function of x in place of `operation`, and its natural scale.
     framework:
         "numpy", "autograd", "torch" or "jax". It is inferred where that is certain.
     dtypes:
@@ -166,7 +166,7 @@ def chosen_operation(operation: Any, formula: str | None, scale: float | None) -
         raise UsageError("Give an operation or a formula, not both.")
     from verify.formulas import operation_for  # SymPy is slow to import
 
-    return operation_for(formula, 1.0 if scale is None else scale)
+    return operation_for(formula, scale)
 
 
 def _examine(
@@ -180,7 +180,8 @@ def _examine(
     judge: Judge,
 ) -> Section:
     reference = operation.reference if check == "value" else operation.reference_vjp
-    found = cases(operation, dtype, check, contract, seed, thin=not (judge.screens and reference))
+    screened = judge.screens and (reference or (operation.bound is None and operation.acts_on_rows))
+    found = cases(operation, dtype, check, contract, seed, thin=not screened)
     examination = (
         Sweep(subject, Question(operation, check, judge), contract, sweeper)
         if sweeper
@@ -232,9 +233,6 @@ def _untried(
 ) -> Iterable[str]:
     if operation.differentiated and not asked and "gradient" not in chosen:
         yield "The gradient was not checked: name a backward with --vjp."
-    for check in chosen if operation.acts_on_rows else ():
-        if (longest := operation.longest_row(check)) < min(max_length or 2**17, 2**17):
-            yield f"The {check} was tried on rows of up to {longest}, since its bound is derived."
     if operation.acts_on_rows and max_length and max_length > 2**17:
         yield f"No row longer than {2**17} is ever tried."
 
@@ -253,7 +251,7 @@ def blind_spots(sections: list[Section], budget: float | None) -> Iterable[str]:
 
 
 def _require_evidence(report: Report) -> None:
-    if not report.judged and report.verdict != "fail":
+    if not report.judged and report.conforms:
         reasons = [
             f"{s.dtype} is {s.status}: {' '.join(s.notes)}" for s in report.sections if s.notes
         ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.dtypes import Dtype
-from verify.operation import Domain, Layout, Operation
+from verify.operation import Domain, Layout, Operation, users_code
 from verify.oracle.arithmetics import Floats
 
 
@@ -20,7 +20,7 @@ class Case:
 
     An element is a row of length 1, and a label a one-hot row of booleans. Scalar arguments are
     Python floats. `batch` is the shape that the subject sees in place of the first axis. With an
-    `upstream`, the case asks for gradients. `deemed_inside` puts it in the working range.
+    `upstream`, the case asks for gradients. `is_users_data` if it did not come from the search.
     `strides` names how the subject's arrays lie in memory.
     """
 
@@ -29,7 +29,7 @@ class Case:
     args: tuple[Any, ...]
     batch: tuple[int, ...]
     upstream: Array = None
-    deemed_inside: bool = False
+    is_users_data: bool = False
     strides: str = "contiguous"
 
     @classmethod
@@ -60,7 +60,7 @@ class Case:
     def count(self) -> int:
         return len(self.args[0])
 
-    @property
+    @cached_property
     def length(self) -> int:
         """The length of a row, or the largest dimension of a problem."""
         return int(max(max(array.shape[1:]) for array, _ in self.arrays()))
@@ -70,6 +70,12 @@ class Case:
         return 0 if self.operation.layout is Layout.ELEMENTWISE else self.length
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether a bound is stated or derived. If not, only simulated rounding sets the limits."""
+        stated = self.operation.bound if self.upstream is None else self.operation.gradient_bound
+        return stated is not None or self.operation.layout is Layout.ELEMENTWISE
+
+    @cached_property
     def size(self) -> int:
         return sum(array.size for array, _ in self.arrays())
 
@@ -120,7 +126,8 @@ class Case:
     @property
     def value_shape(self) -> tuple[int, ...]:
         if self.operation.problems:
-            return self.operation.problems.result_shape(*self.inputs())
+            with users_code(f"The result_shape of {self.operation.name}"):
+                return self.operation.problems.result_shape(*self.inputs())
         reduces = self.operation.layout is Layout.REDUCTION
         return self.batch if reduces else self._shape_of(self.args[0])
 
@@ -155,7 +162,12 @@ class Case:
         )
 
     def masks(self, array: Array, domain: Domain) -> Array:
-        return array <= -self.dtype.largest if domain is Domain.LOGITS else np.False_
+        """The logits of -inf, the most negative number, or below the working range beside one
+        that is not, such as -1e30."""
+        if domain is not Domain.LOGITS:
+            return np.False_
+        far = array < -self.dtype.working_range[1]
+        return (array <= -self.dtype.largest) | far & ~far.all(axis=-1, keepdims=True)
 
     @cached_property
     def masked(self) -> Array:
@@ -185,37 +197,24 @@ class Case:
         problems = self.operation.problems
         if not (problems and problems.condition):
             return 1.0
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), users_code(f"The condition of {self.operation.name}"):
             return float(problems.condition(*self.inputs()))
 
     @cached_property
     def in_working_range(self) -> Array:
         low, high = self.dtype.working_range
         inside = [((s == 0) | (s >= low) & (s <= high)).all(axis=1) for s in self._magnitudes]
-        return np.all(inside, axis=0) & self._has_full_rank | self.deemed_inside
+        return np.all(inside, axis=0) & self._has_full_rank
+
+    @property
+    def is_binding(self) -> Array:
+        """For each item, whether a wrong result fails. For the search's extremes it only warns."""
+        return self.in_working_range | self.is_users_data
 
     @property
     def _has_full_rank(self) -> bool:
         rank_tolerance = 2 * self.dtype.unit_roundoff * self.length
         return self.condition == 1 or self.condition * rank_tolerance < 1
-
-    @property
-    def of_working_size(self) -> Array:
-        """For each item, whether the largest entry of each argument is in the working range.
-
-        A hugely negative logit beside a larger one is a mask, and does not count.
-        """
-        low, high = self.dtype.working_range
-        inside = np.full(self.count, self._has_full_rank)
-        for array, domain in self.arrays():
-            rows = array.reshape(self.count, -1)
-            sizes = np.abs(rows)
-            if domain is Domain.LOGITS:
-                masks = (rows < -high) | self.masks(rows, domain)
-                sizes[masks & ~masks.all(axis=1, keepdims=True)] = 0
-            largest = sizes.max(axis=1)
-            inside &= (largest == 0) | (largest >= low) & (largest <= high)
-        return inside
 
     @cached_property
     def judgeable(self) -> Array:
@@ -226,15 +225,26 @@ class Case:
         if self.upstream is not None:
             valid &= np.isfinite(self.upstream).reshape(self.count, -1).all(axis=1)
         if self.operation.problems:
-            return valid & (valid.all() and self.condition < np.inf)
+            return valid & (valid.all() and self._is_posed and self.condition < np.inf)
         tests = [
             self.operation.defined,
             None if self.upstream is None else self.operation.differentiable,
         ]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), users_code(f"The domain of {self.operation.name}"):
             for test in filter(None, tests):
                 valid &= np.reshape(test(*self.args), (self.count, -1)).all(axis=1)
         return valid
+
+    @property
+    def _is_posed(self) -> bool:
+        """Whether the shapes fit together, which those of a shrunken problem may not."""
+        assert self.operation.problems
+        with users_code(f"The result_shape of {self.operation.name}"):
+            try:
+                self.operation.problems.result_shape(*self.inputs())
+            except ValueError:
+                return False
+        return True
 
     def _in_domain(self, rows: Array, domain: Domain) -> Array:
         if domain is Domain.LOGITS:

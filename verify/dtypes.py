@@ -42,7 +42,12 @@ class Dtype:
 
     @property
     def working_range(self) -> tuple[float, float]:
-        return max(1 / WORKING_LIMIT, self.smallest_normal), min(WORKING_LIMIT, self.largest)
+        return max(1 / WORKING_LIMIT, self.smallest_subnormal), min(WORKING_LIMIT, self.largest)
+
+    @property
+    def has_extremes(self) -> bool:
+        """Whether some numbers lie outside the working range. In float16 none does."""
+        return self.largest > WORKING_LIMIT
 
     def round(self, values: Any) -> Array:
         """The nearest numbers of this format, as float64."""

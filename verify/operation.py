@@ -2,16 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from spec.arithmetic import Array
 from verify.errors import UsageError, unknown
-from verify.oracle import derived
-from verify.oracle.arithmetics import Floats
+from verify.oracle import derived, reverse
+from verify.oracle.arithmetics import FLOATS, Floats
 
 if TYPE_CHECKING:
     from verify.dtypes import Dtype
@@ -43,6 +45,19 @@ class Domain(Enum):
     @property
     def is_unbounded(self) -> bool:
         return self in (Domain.REAL, Domain.LOGITS)
+
+    def ordinary(self, uniform: Array, reach: float) -> Array:
+        """Rows of this domain within ±reach, made from rows of numbers between 0 and 1."""
+        match self:
+            case Domain.UNIT:
+                return uniform
+            case Domain.DISTRIBUTION:
+                return uniform / uniform.sum(axis=-1, keepdims=True)
+            case Domain.LABEL:
+                return uniform == uniform.max(axis=-1, keepdims=True)
+            case Domain.SCALAR:
+                return 1.0
+        return reach * (2 * uniform - 1)
 
 
 class Bound(NamedTuple):
@@ -94,7 +109,7 @@ class Operation:
         `(m, slack, result, *args)` and `(m, slack, gradient, upstream, *args)`, giving a `Bound`.
         `slack` is the relative rounding error allowed, for second-order terms.
     scale:
-        The natural scale of a derived bound: errors small beside it only warn.
+        Without a bound, errors small beside it only warn. By default it is measured.
     reference, reference_vjp:
         Accurate float64 implementations. They only speed the audit up: without them, Arb
         computes every true value. They may return NaN to leave a value to Arb.
@@ -118,7 +133,7 @@ class Operation:
     differentiated: int = 1
     bound: Callable[..., Bound] | None = None
     gradient_bound: Callable[..., Any] | None = None
-    scale: float = 1.0
+    scale: float | None = None
     reference: Callable[..., Any] | None = None
     reference_vjp: Callable[..., Any] | None = None
     defined: Callable[..., Array] | None = None
@@ -137,8 +152,8 @@ class Operation:
             raise UsageError(f"The arguments of {self.name} must map names to verify.Domain.")
         if not all(domain.is_float_array for domain in self.domains[: self.differentiated or 1]):
             raise UsageError(f"The leading arguments of {self.name} must be arrays of floats.")
-        if self.layout is Layout.MATRIX and not (self.problems and self.bound):
-            raise UsageError(f"The matrix operation {self.name} needs `problems` and `bound`.")
+        if self.layout is Layout.MATRIX and not self.problems:
+            raise UsageError(f"The matrix operation {self.name} needs `problems`.")
 
     @property
     def domains(self) -> tuple[Domain, ...]:
@@ -157,6 +172,11 @@ class Operation:
     def acts_on_rows(self) -> bool:
         return self.layout in (Layout.ROW, Layout.REDUCTION)
 
+    @property
+    def is_solver(self) -> bool:
+        """Whether it has a condition number, so that sound methods are accurate only in norm."""
+        return bool(self.problems and self.problems.condition)
+
     def with_parameters(self, values: Mapping[str, Any]) -> "Operation":
         """A copy with these parameters changed. Scalar arguments may be named too."""
         scalars = [name for name, domain in self.arguments.items() if domain is Domain.SCALAR]
@@ -174,34 +194,30 @@ class Operation:
         changed = {name: float(values.get(name, old)) for name, old in self.parameters.items()}
         return replace(self, parameters=changed)
 
-    def longest_row(self, check: str) -> int:
-        """Deriving costs the square or the cube of a row's length, which limits that length."""
-        if check == "value":
-            return 2**17 if self.bound else 1024
-        return 2**17 if self.gradient and self.gradient_bound else 33
-
     def results(self, m: Floats, upstream: Array, args: Sequence[Any]) -> tuple[Array, ...]:
         """The value, or with an upstream the gradients."""
         if upstream is None:
             return (self._value(m, *args),)
         if self.gradient:
-            return as_tuple(self.gradient(m, upstream, *args, **self.parameters))
-        indices = range(self.differentiated)
-        return tuple(derived.gradient(m, self._value, upstream, args, index) for index in indices)
+            with users_code(f"The gradient of {self.name}"):
+                return as_tuple(self.gradient(m, upstream, *args, **self.parameters))
+        return reverse.gradients(m, self._value, upstream, args, self.differentiated)
 
     def _value(self, m: Floats, *args: Any) -> Array:
-        try:
+        advice = (
+            f" It is called as (m, {', '.join([*self.arguments, *self.parameters])}), and must"
+            " take its functions from m, as in m.exp(x)."
+        )
+        with users_code(f"The formula of {self.name}", advice):
             value = self.formula(m, *args, **self.parameters)
-        except (TypeError, AttributeError) as error:
-            raise UsageError(
-                f"The formula of {self.name} failed: {error}. It is called as"
-                f" (m, {', '.join([*self.arguments, *self.parameters])}), and must take its"
-                " functions from m, as in m.exp(x)."
-            ) from error
         # A result of another shape could broadcast, and be judged as something that was not meant.
-        length = 1 if self.layout is Layout.REDUCTION else args[0].shape[-1]
         shape: tuple[int, ...] = getattr(value, "shape", ())
-        if not self.problems and (len(shape) != len(args[0].shape) or shape[-1] != length):
+        if self.problems:
+            return value
+        if shape != (
+            *args[0].shape[:-1],
+            1 if self.layout is Layout.REDUCTION else args[0].shape[-1],
+        ):
             raise UsageError(
                 f"The formula of {self.name} gave shape {shape} for shape {args[0].shape}, but its"
                 f" layout says that it {self.layout.value}."
@@ -212,7 +228,7 @@ class Operation:
         """The `subgradients`, which are derived if the formula is all that gives the gradient."""
         if self.subgradients:
             return self.subgradients(slack, upstream, *args)
-        if self.gradient or self.reference_vjp:
+        if self.gradient or self.reference_vjp or self.problems:
             return None
         return derived.subgradients(self._value, upstream, args, self.differentiated)
 
@@ -224,44 +240,62 @@ class Operation:
         upstream: Array,
         args: Sequence[Any],
     ) -> tuple[Bound, ...]:
-        """A bound for each of the `results`."""
-        if upstream is None and self.bound:
-            return (self.bound(m, slack, results[0], *args, **self.parameters),)
-        if upstream is not None and self.gradient_bound:
-            gradient = results if len(results) > 1 else results[0]
-            found = self.gradient_bound(m, slack, gradient, upstream, *args, **self.parameters)
-            return (found,) if isinstance(found, Bound) else tuple(found)
+        """A bound for each of the `results`. Where none is stated, an elementwise operation's is
+        derived. Any other gets only a natural scale, since simulated rounding sets its limits."""
+        with users_code(f"The bound of {self.name}"):
+            if upstream is None and self.bound:
+                return (self.bound(m, slack, results[0], *args, **self.parameters),)
+            if upstream is not None and self.gradient_bound:
+                gradient = results if len(results) > 1 else results[0]
+                found = self.gradient_bound(m, slack, gradient, upstream, *args, **self.parameters)
+                return (found,) if isinstance(found, Bound) else tuple(found)
+        scale: Array = self.natural_scale(
+            "value" if upstream is None else "gradient", args[0].shape[-1]
+        )
+        if upstream is not None and scale:
+            scale = scale * m.max(m.abs(upstream))
+        if self.layout is not Layout.ELEMENTWISE:
+            return (Bound(0, 0, scale),) * len(results)
+        moving = [index for index, domain in enumerate(self.domains) if domain.is_float_array]
+        moving += [] if upstream is None else [len(args)]
+
+        def result(which: int) -> Callable[..., Array]:
+            return lambda m, *inputs: self.results(m, inputs[-1], inputs[:-1])[which]
+
         return tuple(
-            self._derived_bound(m, slack, i, y, upstream, args) for i, y in enumerate(results)
+            Bound(derived.sensitivity(m, result(which), [*args, upstream], moving), 0, scale)
+            for which in range(len(results))
         )
 
-    def _derived_bound(
-        self,
-        m: Floats,
-        slack: float,
-        which: int,
-        result: Array,
-        upstream: Array,
-        args: Sequence[Any],
-    ) -> Bound:
-        floats = [index for index, domain in enumerate(self.domains) if domain.is_float_array]
-        if upstream is not None:
-            floats.append(len(args))
+    def natural_scale(self, check: str, length: int = 1) -> float:
+        """`scale`, or else the size of the results for ordinary rows of this length."""
+        if self.scale is not None or self.problems:
+            return self.scale or 0.0
+        return _measured_scale(self, check, length)
 
-        def formula(m: Floats, *inputs: Array) -> Array:
-            return self.results(m, inputs[-1], inputs[:-1])[which]
 
-        sensitivity = derived.sensitivity(m, formula, [*args, upstream], floats)
-        scale: Array = self.scale
-        if upstream is not None:
-            size = m.max(m.abs(upstream))
-            if self.acts_on_rows:  # a normalization's terms cancel at the size of w / divisor
-                terms = m.max(derived.gradient_terms(m, self._value, upstream, args, which))
-                size = m.where(terms > size, terms, size)
-            scale = size * self.scale
-        if self.acts_on_rows:
-            scale = scale + 2 * m.max(derived.moved_by_sums(m, formula, [*args, upstream], slack))
-        return Bound(sensitivity, m.abs(result) + sensitivity, scale)
+@lru_cache(maxsize=256)
+def _measured_scale(operation: Operation, check: str, length: int) -> float:
+    def results(reach: float) -> Array:
+        rng, shape = np.random.default_rng(0), (-(-512 // length), length)
+        args = [domain.ordinary(rng.random(shape), reach) for domain in operation.domains]
+        value = operation.results(FLOATS, None, args)
+        if check == "value":
+            return value[0]
+        return np.hstack(operation.results(FLOATS, rng.choice([-1.0, 1], value[0].shape), args))
+
+    return derived.natural_scale(results)
+
+
+@contextmanager
+def users_code(what: str, advice: str = "") -> Iterator[None]:
+    """Explains what goes wrong in a part of an operation's definition."""
+    try:
+        yield
+    except (UsageError, np.linalg.LinAlgError, FloatingPointError, MemoryError):
+        raise
+    except Exception as error:
+        raise UsageError(f"{what} failed: {type(error).__name__}: {error}.{advice}") from error
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

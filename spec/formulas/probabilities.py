@@ -33,7 +33,7 @@ def log_softmax_gradient(m: Arithmetic, w: Array, x: Array) -> Array:
 def logsumexp(m: Arithmetic, x: Array) -> Array:
     """log Σ exp(x_j)"""
     largest = m.max(x)
-    shift = m.where(largest > -inf, largest, 0)
+    shift = m.where(largest > -inf, m.where(largest < inf, largest, 0), 0)
     return shift + m.log(m.sum(m.exp(x - shift)))
 
 

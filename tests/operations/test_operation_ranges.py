@@ -10,7 +10,7 @@ import pytest
 import reference
 from spec.formulas import activations, norms, probabilities, transformer
 from verify.dtypes import DTYPES
-from verify.oracle import derived
+from verify.oracle import reverse
 from verify.oracle.arb import ARB, certified
 from verify.oracle.arithmetics import FLOATS
 
@@ -101,7 +101,7 @@ def true_results(name, w, *args, gradients):
     if f"{name}_gradient" in FORMULAS:
         slopes = FORMULAS[f"{name}_gradient"](ARB, w, *args, **options)
     else:
-        slopes = [derived.gradient(ARB, formula, w, args, index) for index in range(gradients)]
+        slopes = reverse.gradients(ARB, formula, w, args, gradients)
     return np.concatenate([np.ravel(formula(ARB, *args, **options)), np.ravel(slopes)])
 
 

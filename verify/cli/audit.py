@@ -67,7 +67,7 @@ def finish(report: "Report") -> NoReturn:
 @click.command()
 @click.argument("names", nargs=-1, metavar="OP TARGET")
 @click.option("--formula", metavar="EXPR", help="An elementwise function of x, in place of OP.")
-@click.option("--scale", type=float, metavar="S", help="The formula's natural scale (1).")
+@click.option("--scale", type=float, metavar="S", help="The formula's natural scale.")
 @click.option("--framework", metavar="NAME", help="numpy, autograd, torch or jax (inferred).")
 @click.option(
     "--dtype",

@@ -12,7 +12,7 @@ from verify.cli.common import OutputPath, html_option, json_option, seed_option
 @click.command()
 @click.argument("operation", required=False, metavar="OP")
 @click.option("--formula", metavar="EXPR", help="An elementwise function of x, in place of OP.")
-@click.option("--scale", type=float, metavar="S", help="The formula's natural scale (1).")
+@click.option("--scale", type=float, metavar="S", help="The formula's natural scale.")
 @click.option(
     "--dtype",
     "dtypes",

@@ -12,16 +12,8 @@ from verify.diagnosis.evidence import Evidence
 from verify.diagnosis.rules import diagnose
 from verify.judging.extent import clean_regions
 from verify.judging.findings import Example, Finding, Section, worst_of
-from verify.judging.grading import Judgment, Symptom, broken_invariants
+from verify.judging.grading import SUMMARIES, Judgment, Symptom, broken_invariants
 from verify.judging.ledger import KINDS, Ledger, Sighting
-
-_SUMMARIES = {
-    Symptom.RELATIVE_ACCURACY: "loses relative accuracy, though its absolute error is small",
-    Symptom.NAN_AT_INFINITE_SLOPE: "is NaN at a zero, where the true slope is infinite",
-    Symptom.INACCURATE: "is off by more than the allowed error",
-    Symptom.INFINITY: "is infinite where it should not be",
-    Symptom.NAN: "is NaN",
-}
 
 
 class Investigator:
@@ -66,9 +58,10 @@ def conclude(
     elif [finding.kind for finding in findings] == [KINDS[-1][0]] and ledger.tried.count:
         regions = ["no warning seen in the working range"]
     excess = ledger.largest_excess if ledger.tried.count else None
-    return Section(
-        dtype, check, status, ledger.judged, excess, (*regions,), (), (*findings,), ledger.samples
+    section = Section(
+        dtype, check, status, 0, excess, (*regions,), (), (*findings,), ledger.samples
     )
+    return ledger.count.completed(section)
 
 
 def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
@@ -93,7 +86,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
         broken = broken_invariants(ledger.judge.rule(alone.case), alone.got)
         what = f"breaks the invariant that {next(text for text, b in broken.items() if b[0])}"
     else:
-        what = _SUMMARIES[evidence.symptom]
+        what = SUMMARIES[evidence.symptom]
     where = "Outside the working range, the" if kind == len(KINDS) - 1 else "The"
     example = _example(smallest, investigator)
     return finding(

@@ -39,7 +39,11 @@ class Manifest:
             "dlverify": __version__,
             "operation": operation.name,
             "source": self.source,
-            **({"scale": repr(operation.scale)} if self.source == "formula" else {}),
+            **(
+                {"scale": repr(operation.scale)}
+                if self.source == "formula" and operation.scale is not None
+                else {}
+            ),
             "arguments": ",".join(operation.arguments),
             "dtype": self.dtype.name,
             "parameters": json.dumps(dict(operation.parameters)),
@@ -106,7 +110,7 @@ def _parsed(file: File, custom: Operation | None) -> Manifest:
     if source not in ("catalog", "formula", "custom"):
         raise UsageError(f"Its source cannot be {source[:80]!r}.")
     if custom is None and source == "formula":
-        operation = chosen_operation(None, name, field("scale", int | float, 1.0))
+        operation = chosen_operation(None, name, field("scale", int | float | None, None))
     else:
         operation = chosen_operation(custom or name, None, None)
     limits = field("contract", dict, {})

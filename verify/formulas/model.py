@@ -4,7 +4,7 @@ Near a kink or a jump, rounding may put a sound implementation on the other side
 `slack` of one, what is right on either side is accepted.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from verify.formulas.parsing import parse
 from verify.operation import Bound
 from verify.oracle.arb import ARB
 from verify.oracle.arithmetics import Floats
+from verify.oracle.derived import natural_scale
 
 _SIDES = np.array([[-1.0], [1.0]])
 _CLOSE, _CLOSER = (2.0**-24, 2.0**-500), (2.0**-48, 2.0**-1000)
@@ -41,7 +42,7 @@ def _accuracy(slack: float) -> tuple[float, float]:
 class Formula:
     """Called as `(m, x)`, like the formulas of `spec`. It is pickled as its text."""
 
-    def __init__(self, text: str, scale: float) -> None:
+    def __init__(self, text: str, scale: float | None) -> None:
         self.__doc__, self._scale = text, scale
         self._value = parse(text)
         if not calculus.depends_on_x(self._value):
@@ -117,7 +118,7 @@ class Formula:
         sensitivity, near = self._sensitivity(self._slope, slack, points, size)
         if near.any():
             sensitivity[near] += self._jump(slack, points[near], sensitivity[near]) / slack
-        return Bound(self._lifted(m, sensitivity, self._slope, x), 0, self._scale)
+        return Bound(self._lifted(m, sensitivity, self._slope, x), 0, self.scale("value"))
 
     def gradient_bound(self, m: Floats, slack: float, g: Array, w: Array, x: Array) -> Bound:
         """The sensitivity is |w| (|x f''(x)| + |f'(x)|), for an upstream gradient w."""
@@ -126,7 +127,20 @@ class Formula:
         sensitivity, near = self._sensitivity(self._curvature, slack, points, size)
         sensitivity[near] *= 2  # the subgradients are taken up to twice the slack from the kink
         lifted = self._lifted(m, sensitivity, self._curvature, x)
-        return Bound(lifted * m.abs(w) + m.abs(g), 0, m.abs(w) * self._scale)
+        return Bound(lifted * m.abs(w) + m.abs(g), 0, m.abs(w) * self.scale("gradient"))
+
+    def scale(self, check: str) -> float:
+        """The natural scale, as given or as measured."""
+        if self._scale is not None:
+            return self._scale
+        return self._measured_scales[check == "gradient"]
+
+    @cached_property
+    def _measured_scales(self) -> list[float]:
+        def results(root: Node, reach: float) -> Array:
+            return self._at(root, reach * np.linspace(-1, 1, 257), _SENSITIVITY_ERROR, 0)
+
+        return [natural_scale(partial(results, root)) for root in (self._value, self._slope)]
 
     def _at(self, root: Node, x: Array, relative: float, absolute: Array) -> Array:
         """NaN outside the formula's domain."""
@@ -179,5 +193,5 @@ class Formula:
 
 
 @lru_cache(maxsize=32)
-def formula_for(text: str, scale: float) -> Formula:
+def formula_for(text: str, scale: float | None) -> Formula:
     return Formula(text, scale)

@@ -7,6 +7,8 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
+from verify.judging.power import resolution
+from verify.judging.simulation import tightened
 from verify.judging.truth import Allowance, Rule, Truth
 
 
@@ -22,12 +24,22 @@ class Symptom(IntEnum):
     NAN = 6
 
 
+SUMMARIES = {
+    Symptom.RELATIVE_ACCURACY: "loses relative accuracy, though its absolute error is small",
+    Symptom.NAN_AT_INFINITE_SLOPE: "is NaN at a zero, where the true slope is infinite",
+    Symptom.INACCURATE: "is off by more than the allowed error",
+    Symptom.INFINITY: "is infinite where it should not be",
+    Symptom.NAN: "is NaN",
+}
+
+
 @dataclass(frozen=True, eq=False)
 class Judgment:
     """`got`, `expected`, `error` and `allowed` have a row for each item; the rest, one entry.
 
     At a kink, `expected` is the nearest acceptable gradient. Where the truth is not known it is
     NaN, and the entry is not judged. `excess` is the item's largest error over allowed error.
+    `resolution` is the smallest relative error of scale for which the item would have failed.
     `settled` is false where a better bound or truth could change the symptom.
     """
 
@@ -39,6 +51,7 @@ class Judgment:
     excess: Array
     symptom: Array
     settled: Array
+    resolution: Array
 
     def take(self, items: Array) -> "Judgment":
         return Judgment(self.case.take(items), *(table[items] for table in self._tables()))
@@ -56,7 +69,7 @@ class Judgment:
 
 def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: float) -> Judgment:
     """An item whose error is within a factor `doubt` of a limit is left unsettled."""
-    case, (allowed, lenient, trusted, residue) = rule.case, allowance
+    case = rule.case
     with np.errstate(all="ignore"):
         expected, error = truth.high, np.abs(got - truth.high - truth.low)
         steep: Array = np.False_
@@ -69,17 +82,13 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
             expected = np.where(at_kink, nearest, expected)
             error = np.where(at_kink, np.abs(got - nearest), error)
             extra = np.where(at_kink & ~steep, rule.slack * np.maximum(abs(low), abs(high)), 0)
-            allowed, lenient = allowed + extra, lenient + extra
+            parts = ("allowed", "lenient", "sure")
+            allowance = allowance._replace(**{p: getattr(allowance, p) + extra for p in parts})
         known = ~np.isnan(expected)
-        if not np.isfinite(error).all():
-            limit = case.dtype.largest
-            if case.upstream is not None and not case.terms_summed:
-                # The slope overflows before a small upstream can bring it back, as for exp.
-                limit = limit * np.minimum(np.abs(case.upstream), 1)
-            overflows = np.abs(expected) + allowed > limit
-            reaches = overflows & np.isinf(got) & (np.sign(got) == np.sign(expected))
-            error = np.where(reaches | (got == expected) | ~known, 0, error)
-            error[np.isnan(error)] = np.inf
+        error = entry_errors(case, got, expected, error, allowance.allowed)
+        allowance = tightened(rule, allowance, expected, np.copysign(error, got - expected))
+        allowed, lenient, trusted, residue, for_scaling, *_ = allowance
+        finest = resolution(expected, for_scaling)
         excess = (error / allowed).max(axis=1)
         symptom = np.where(_invariants_hold(rule, got), Symptom.NONE, Symptom.INVARIANT)
         settled = known.all(axis=1) & (excess * doubt <= 1)
@@ -90,12 +99,25 @@ def grade(rule: Rule, got: Array, truth: Truth, allowance: Allowance, doubt: flo
                 shared = _over_residue(case, error, lenient, residue)
                 ratio = np.minimum(ratio, shared[doubted, None])
             steep = np.broadcast_to(steep, got.shape)[doubted]
-            entries = _symptoms(got[doubted], ratio > 1, steep) * (error > allowed)[doubted]
+            entries = entry_symptoms(got[doubted], ratio > 1, steep) * (error > allowed)[doubted]
             symptom[doubted] = np.maximum(symptom[doubted], entries.max(axis=1))
             beyond = ratio.max(axis=1)
             clear = (excess[doubted] > doubt) & ((beyond > doubt) | (beyond * doubt <= 1))
             settled[doubted] = known[doubted].all(axis=1) & trusted[doubted] & clear
-    return Judgment(case, got, expected, error, allowed, excess, symptom, settled)
+    return Judgment(case, got, expected, error, allowed, excess, symptom, settled, finest)
+
+
+def entry_errors(case: Case, got: Array, true: Array, error: Array, allowed: Array) -> Array:
+    """The errors, with 0 for a right infinity or an unknown truth, and infinity for NaN."""
+    if np.isfinite(error).all():
+        return error
+    limit = case.dtype.largest
+    if case.upstream is not None and not case.terms_summed:
+        # The slope overflows before a small upstream can bring it back, as for exp.
+        limit = limit * np.minimum(np.abs(case.upstream), 1)
+    reaches = (np.abs(true) + allowed > limit) & np.isinf(got) & (np.sign(got) == np.sign(true))
+    error = np.where(reaches | (got == true) | np.isnan(true), 0, error)
+    return np.where(np.isnan(error), np.inf, error)
 
 
 def may_be_pivots(case: Case, entries: Array) -> Array:
@@ -117,7 +139,7 @@ def _over_residue(case: Case, error: Array, lenient: Array, residue: Array) -> A
     return np.where(may_be_pivots(case, beyond), error.sum(axis=1, where=beyond) / residue, np.inf)
 
 
-def _symptoms(got: Array, beyond_scale: Array, steep: Array) -> Array:
+def entry_symptoms(got: Array, beyond_scale: Array, steep: Array = False) -> Array:
     """The symptom of each entry, supposing that it is outside the allowed error."""
     return np.select(
         [steep, np.isnan(got), np.isinf(got), beyond_scale],

@@ -10,13 +10,15 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.errors import positive_number
 from verify.judging.grading import Judgment, Symptom, excused, grade
-from verify.judging.truth import Rule, Truth, exact_truth, screened_truth
+from verify.judging.truth import Rule, Truth, exact_truth, plain_truth, screened_truth
 
 T = TypeVar("T")
 
 LONG_ROW = 64
 """From this length on the reference screens float64 too, where it clears an error only if that is
 under half of what is allowed."""
+_MANY_ROWS = 2**15
+_MOST_IN_ARB = 2**12
 
 
 class ScreenMisled(Exception):
@@ -59,9 +61,21 @@ class Judge:
         return excused(judgment, wrong[forgiven])
 
     def confirm(self, judgment: Judgment) -> Judgment:
-        """The same results judged by Arb, which must agree."""
-        if not self.may_screen(judgment.case):
+        """The same results judged by Arb, which must agree.
+
+        For a large item, it is enough that the formula in float64 agrees with the reference.
+        """
+        case = judgment.case
+        if not self.may_screen(case):
             return judgment
+        if case.size > _MOST_IN_ARB * case.count and (plain := plain_truth(case)):
+            screened = screened_truth(case)
+            with np.errstate(invalid="ignore"):
+                if (
+                    screened
+                    and not (np.abs(plain.high - screened.high) > judgment.allowed / 4).any()
+                ):
+                    return judgment
         exact = replace(self, screens=False)(judgment.case, judgment.got)
         if not np.array_equal(exact.symptom, judgment.symptom):
             raise ScreenMisled
@@ -70,8 +84,11 @@ class Judge:
     def may_screen(self, case: Case) -> bool:
         operation = case.operation
         reference = operation.reference if case.upstream is None else operation.reference_vjp
-        coarse = case.dtype.bits < 64 or case.terms_summed >= LONG_ROW
-        return self.screens and coarse and reference is not None
+        large = case.terms_summed >= LONG_ROW or (case.terms_summed and case.count >= _MANY_ROWS)
+        # With no bound, the limits come from the formula, so it may stand in for a reference.
+        stands_in = not case.is_bounded and large
+        coarse = case.dtype.bits < 64 or large
+        return bool(self.screens and coarse and (reference or stands_in))
 
     def _as_given(self, case: Case, got: Array) -> Judgment:
         truth = screened_truth(case) if self.may_screen(case) else None

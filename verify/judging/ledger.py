@@ -11,6 +11,7 @@ from verify.judging.extent import Extent
 from verify.judging.findings import VERDICTS, Samples, Verdict
 from verify.judging.grading import Judgment, Symptom
 from verify.judging.judge import Judge
+from verify.judging.power import Count
 from verify.operation import Layout
 
 Origin = Callable[[int], str | None]
@@ -38,7 +39,7 @@ _MOST_PLOTTED = 8000
 def kinds_of(judgment: Judgment) -> Array:
     """For each item, an index into `KINDS`."""
     symptom = judgment.symptom
-    inside = judgment.case.in_working_range | (symptom <= Symptom.NAN_AT_INFINITE_SLOPE)
+    inside = judgment.case.is_binding | (symptom <= Symptom.NAN_AT_INFINITE_SLOPE)
     return np.where(inside, symptom, len(KINDS) - 1)
 
 
@@ -74,7 +75,7 @@ class Trouble:
 class Ledger:
     def __init__(self, judge: Judge) -> None:
         self.judge = judge
-        self.judged = 0
+        self.count = Count()
         self.largest_excess = 0.0
         self.tried = Extent()
         self.troubles: dict[int, Trouble] = {}
@@ -85,8 +86,11 @@ class Ledger:
     def record(self, case: Case, got: Array, origin: Origin = lambda _: None) -> Judgment:
         """Judges the results. `origin(item)` says where in the user's data an item is."""
         judgment = self.judge(case, got)
-        kinds, inside = kinds_of(judgment), case.in_working_range
-        self.judged += int(np.count_nonzero(~np.isnan(judgment.expected)))
+        kinds, inside = kinds_of(judgment), case.is_binding
+        with np.errstate(invalid="ignore"):
+            error = np.copysign(judgment.error, got - judgment.expected)
+        limits = judgment.allowed, judgment.resolution
+        self.count.add(case.dtype, judgment.expected, error, *limits, kinds > 0)
         self.largest_excess = float(judgment.excess.max(where=inside, initial=self.largest_excess))
         self.tried.add(case, inside)
         for kind in np.flatnonzero(np.bincount(kinds)[1:]) + 1:

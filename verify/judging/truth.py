@@ -24,12 +24,17 @@ class Allowance(NamedTuple):
 
     For an item that is not `trusted`, float64 could not hold the bound, and only the part that
     is sure is allowed. `residue` is the error that a few entries of each item may share.
+    `for_scaling` is what `lenient` would be for a result that is the truth times a constant.
+    The typical-error tests always accept `sure`, and at most warn up to `sure + leeway`.
     """
 
     allowed: Array
     lenient: Array
     trusted: Array
     residue: Array = 0.0
+    for_scaling: Array = None
+    sure: Array = 0.0
+    leeway: Array = 0.0
 
 
 def exact_truth(case: Case) -> Truth:
@@ -44,11 +49,11 @@ def exact_truth(case: Case) -> Truth:
 
 
 def screened_truth(case: Case) -> Truth | None:
-    """From the float64 reference; None if there is none, or if it declines."""
+    """From the float64 reference, or else from the formula in float64; None if that declines."""
     operation = case.operation
     reference = operation.reference if case.upstream is None else operation.reference_vjp
     if reference is None:
-        return None
+        return plain_truth(case)
     upstream = () if case.upstream is None else (case.upstream_input(),)
     try:
         with np.errstate(all="ignore"):
@@ -56,6 +61,15 @@ def screened_truth(case: Case) -> Truth | None:
     except ValueError:
         return None
     return Truth(case.table(as_tuple(results)))
+
+
+def plain_truth(case: Case) -> Truth | None:
+    """From the formula in float64; None if that overflows."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return Truth(case.table(case.operation.results(FLOATS, *case.operands(FLOATS))))
+    except (FloatingPointError, np.linalg.LinAlgError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,13 @@ class Rule:
         return self.per_rounding + self.per_term
 
     @property
+    def per_scale(self) -> float:
+        """The share of the natural scale that only warns. In 16 bits, where the budget would come
+        to over 1%, it is half: a form that cancels, such as 1 - tanh², is off by two roundings."""
+        roundings = self.per_rounding / (2 if self.case.dtype.bits == 16 else 1)
+        return roundings + self.per_term * self.case.is_bounded
+
+    @property
     def floor(self) -> Array:
         """A flushed intermediate is multiplied by the upstream afterward."""
         case = self.case
@@ -89,22 +110,40 @@ class Rule:
 
     def allowance(self, true: Array, *, wide: bool = False) -> Allowance:
         """With `wide` the bound is evaluated in Arb, where nothing overflows or underflows."""
-        finite = np.isfinite(true)
-        results = np.where(finite, true, 0)
+        results = np.where(np.isfinite(true), true, 0)
         with np.errstate(all="ignore"):
             if wide:
                 parts = np.hsplit(estimated(lambda: np.hstack(self._parts(ARB, results))), 3)
             else:
                 parts = list(self._parts(FLOATS, results))
-            extra, scale, terms = parts
-            residue = self._residue(results, terms)
-            sure = self.per_rounding * np.abs(results) + self.floor
-            allowed = sure + extra
-            lenient = allowed + scale
+            return self.assembled(true, *parts)
+
+    def assembled(self, true: Array, moved: Array, scale: Array, terms: Array) -> Allowance:
+        """From tables of what the sensitivity allows, what the scale adds, and the terms."""
+        finite = np.isfinite(true)
+        results = np.where(finite, true, 0)
+        least = self.per_rounding * np.abs(results) + self.floor
+        extra = moved + terms * self.per_term
+        allowed = least + extra
+        lenient = allowed + scale
         usable = np.isfinite(lenient) & (extra >= 0)
         if not usable.all():
-            allowed, lenient = np.where(usable, allowed, sure), np.where(usable, lenient, sure)
-        return Allowance(allowed, lenient, (usable | ~finite).all(axis=1), residue)
+            allowed, lenient = np.where(usable, allowed, least), np.where(usable, lenient, least)
+            moved, scale = np.where(usable, moved, 0), np.where(usable, scale, 0)
+        trusted, residue = (usable | ~finite).all(axis=1), self._residue(results, terms)
+        sure = self._sure(least, moved, scale) if self.case.terms_summed else (allowed, scale)
+        return Allowance(allowed, lenient, trusted, residue, lenient, *sure)
+
+    def _sure(self, least: Array, moved: Array, scale: Array) -> tuple[Array, Array]:
+        """What the typical-error tests take over from the bound: its parts that do not grow with
+        the number of terms, at the accumulator's precision. A solver's are normwise, and would
+        hide a wrong small coefficient."""
+        case = self.case
+        if not case.is_bounded:
+            return least, scale
+        finer = case.dtype.accumulator_roundoff / case.dtype.unit_roundoff
+        sure = least if case.operation.is_solver else least + moved * finer
+        return sure, scale * (finer * self.per_rounding / self.per_scale)
 
     def _residue(self, true: Array, terms: Array) -> Array:
         """The rounding errors of a whole row's gradient, added up.
@@ -121,7 +160,7 @@ class Rule:
         return np.where(np.isfinite(total), total, 0)
 
     def _parts(self, m: Floats, true: Array) -> tuple[Array, Array, Array]:
-        """What the sensitivity and the terms allow, what the natural scale adds, and the terms."""
+        """What the sensitivity allows, what the natural scale adds, and the terms."""
         case = self.case
         upstream, args = case.operands(m)
         results = [m.array(result) for result in case.split(true)]
@@ -131,8 +170,7 @@ class Rule:
             bounds = (Bound(np.nan),) * len(results)
         extras, scales, terms = [], [], []
         for bound, result in zip(bounds, results, strict=True):
-            extra = bound.sensitivity * self.per_rounding + bound.terms * self.per_term
-            extras.append(np.broadcast_to(extra, result.shape))
-            scales.append(np.broadcast_to(bound.scale * self.slack, result.shape))
+            extras.append(np.broadcast_to(bound.sensitivity * self.per_rounding, result.shape))
+            scales.append(np.broadcast_to(bound.scale * self.per_scale, result.shape))
             terms.append(np.broadcast_to(bound.terms, result.shape))
         return case.table(extras), case.table(scales), case.table(terms)

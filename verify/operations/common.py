@@ -13,11 +13,12 @@ from verify.operation import Invariant, Operation
 def builtin(formula: Callable[..., Array], **fields: Any) -> Operation:
     """The operation named after the formula, with the references of that name."""
     name = formula.__name__
-    references = {
+    defaults = {
+        "scale": 1.0,
         "reference": getattr(reference, name),
         "reference_vjp": getattr(reference, f"{name}_vjp", None),
     }
-    return Operation(name, formula, **(references | fields))
+    return Operation(name, formula, **(defaults | fields))
 
 
 def between(at_kink: Array, one: Array, other: Array) -> tuple[Array, Array]:

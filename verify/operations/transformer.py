@@ -78,6 +78,12 @@ def _problems(rng: np.random.Generator, dtype: Dtype) -> Iterator[tuple[Array, .
             q, k, v = map(rng.standard_normal, ((queries, d), (keys, d), (keys, width)))
             k[-1], v[-1] = q[0], 10  # the last key matters
             yield q * sharpness, k, v + 2
+    # Past the tiles that kernels use: of queries, of keys, and of each head size in models.
+    for queries, keys, d, width in (
+        (129, 129, 16, 16), (1031, 5, 4, 4), (3, 521, 4, 4), (8, 17, 80, 80), (8, 17, 128, 128),
+        (5, 9, 256, 256),
+    ):  # fmt: skip
+        yield tuple(map(rng.standard_normal, ((queries, d), (keys, d), (keys, width))))
 
 
 OPERATIONS = (

@@ -1,7 +1,7 @@
 """Arithmetics for the formulas of `spec`, on NumPy arrays: plain floats, and Python objects."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ class Floats:
 
     def mean(self, x: Array) -> Array:
         return self.sum(x) / x.shape[-1]
+
+    def total(self, blocks: Iterable[Array], terms: int, divisor: int = 1) -> Array:
+        """The sum of a row of this many terms that comes in blocks, over a divisor."""
+        return self.sum(np.hstack([self.sum(block) for block in blocks])) / divisor
 
     def max(self, x: Array) -> Array:
         return self._np.max(x, axis=-1, keepdims=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -20,6 +21,15 @@ ROW_SHAPES: tuple[Shape, ...] = (
     (5, 4), (4,), (2, 3, 4), (150, 1), (1031, 2), (330, 3), (210, 8), (45, 16), (75, 33),
     (60, 127), (60, 256), (19, 1000), (45, 1025), (19, 4099), (4, 50257), (4, 2**17),
 )  # fmt: skip
+WIDTHS = (
+    64, 96, 128, 192, 320, 384, 448, 512, 576, 640, 768, 896, 1024, 1280, 1536, 1792, 2048, 2560,
+    3072, 3584, 4096, 5120, 6144, 7168, 8192, 14336,
+)  # fmt: skip
+"""Those of heads and layers in models. From 256 to 8,192 they end every quarter of an octave."""
+_BAND_EDGES = (9, 64, 257, 1000, 4096, 2**14)
+"""The seed picks one more length between each two of these."""
+TALL: Shape = (2**16 + 67, 3)
+"""More rows than a GPU's grid has along its second and third axes."""
 _SHAPES_OUTSIDE: tuple[Shape, ...] = ((150, 1), (330, 3), (75, 33))
 _SCALARS = (1.0, 0.5, 5.0, 2.0**-10, 96.0)
 _THIN_CASE = 2**13
@@ -44,7 +54,7 @@ def cases(
     elif operation.problems:
         drawn = _problems(operation, source)
     else:
-        drawn = _rows(operation, source, operation.longest_row(check), thin)
+        drawn = _rows(operation, source, thin)
     with np.errstate(all="ignore"):
         found = [*drawn, *_edge_cases(operation, source)]
     while found:
@@ -76,24 +86,32 @@ def _elementwise(operation: Operation, source: Source, thin: bool) -> Iterator[C
         yield _completed(operation, source, values, shape, turn)
 
 
-def _rows(operation: Operation, source: Source, longest: int, thin: bool) -> Iterator[Case]:
-    limit = min(longest, source.contract.max_length or longest)
-    inside = [shape for shape in ROW_SHAPES if shape[-1] <= limit]
-    if limit < ROW_SHAPES[-1][-1]:  # a stated limit is itself the likeliest place for a mistake
-        lengths = sorted({limit, max(limit - 1, 1)} - {shape[-1] for shape in inside[3:]})
-        inside += [(int(np.clip(2**16 // n, 4, 60)), n) for n in lengths]
-    if limit < 4:
-        inside += [(limit,), (2, 3, limit)]
-    beyond = replace(source, outside=True)
-    plan = [(source, shape) for shape in inside]
-    plan += [(beyond, shape) for shape in _SHAPES_OUTSIDE if shape[-1] <= limit]
+def _rows(operation: Operation, source: Source, thin: bool) -> Iterator[Case]:
+    plan = [(source, shape) for shape in _row_shapes(source, thin)]
+    if source.dtype.has_extremes:
+        plan += [(replace(source, outside=True), shape) for shape in _SHAPES_OUTSIDE]
+    contract = source.contract
     for turn, (drawn_from, (*batch, length)) in enumerate(plan):
-        # A derived bound costs length² a row, and a gradient's length³.
-        if len(batch) == 1 and (thin or longest < 2**17):
-            affordable = _THIN_CASE // length if longest > 64 else 2**16 // length**3
-            batch = [min(batch[0], max(1 if length > 5000 else 4, affordable))]
-        first = rows.leading(drawn_from, (prod(batch), length), operation.domains[0])
-        yield _completed(operation, drawn_from, first, tuple(batch), turn)
+        length = contract.width or length
+        if len(batch) == 1 and (thin or contract.width):
+            affordable = (_THIN_CASE if thin else 2**17) // length
+            batch = [min(batch[0], max(1 if thin and length > 1024 else 4, affordable))]
+        if length <= (contract.max_length or length):
+            first = rows.leading(drawn_from, (prod(batch), length), operation.domains[0])
+            yield _completed(operation, drawn_from, first, tuple(batch), turn)
+
+
+def _row_shapes(source: Source, thin: bool) -> list[Shape]:
+    """Short rows come first, so that a fault is first seen where it is simplest."""
+    limit, tall = source.contract.max_length, [] if thin else [TALL]
+    if source.contract.width:
+        return [*ROW_SHAPES[:7], *tall]
+    drawn = [int(source.spread(low, high, ())) for low, high in pairwise(_BAND_EDGES)]
+    shapes = [*ROW_SHAPES[3:], *((4, length) for length in (*WIDTHS, *drawn))]
+    if limit and limit < ROW_SHAPES[-1][-1]:  # a stated limit is the likeliest place for a mistake
+        shapes += [(int(np.clip(2**16 // n, 4, 60)), n) for n in {limit, max(limit - 1, 1)}]
+        shapes += [(limit,), (2, 3, limit)] if limit < 4 else []
+    return [*ROW_SHAPES[:3], *sorted(shapes, key=lambda shape: shape[-1]), *tall]
 
 
 def _problems(operation: Operation, source: Source) -> Iterator[Case]:
@@ -102,7 +120,7 @@ def _problems(operation: Operation, source: Source) -> Iterator[Case]:
     for turn, args in enumerate(operation.problems.generate(source.rng, source.dtype)):
         yield _posed(operation, source, args)
         if scalable and np.size(args[0]) < 64:
-            drawn_from = beyond if turn % 4 == 3 else source
+            drawn_from = beyond if turn % 4 == 3 and source.dtype.has_extremes else source
             sizes = drawn_from.magnitudes((len(args), 1))[:, 0]
             if not drawn_from.outside:
                 sizes **= 0.6  # leaves room for the problem's own spread

@@ -12,6 +12,9 @@ from verify.dtypes import Dtype
 Generator = np.random.Generator
 Problems = Iterator[tuple[Any, ...]]
 
+_WIDE = ((130, 33), (150, 70))
+"""More columns than one or two blocks of a blocked factorization."""
+
 
 def orthonormal(rng: Generator, rows: int, columns: int) -> NDArray[np.float64]:
     """A random matrix with orthonormal columns."""
@@ -41,6 +44,9 @@ def regressions(rng: Generator, dtype: Dtype) -> Problems:
     for condition in _conditions(dtype, 12, 4):  # features in unlike units
         X = orthonormal(rng, 12, 4) * np.geomspace(1, 1 / condition, 4)
         yield X, X @ rng.standard_normal(4)
+    for rows, columns in _WIDE:
+        X = conditioned(rng, rows, columns, 1.5) * np.sqrt(rows)
+        yield X, X @ rng.standard_normal(columns) + rng.standard_normal(rows) / 8
     yield np.array([[0.0, 1], [1, 0], [0, 0]]), np.array([1.0, 2, 3])
     yield np.array([[1.0, 1], [1, 2], [1, 3]]), np.zeros(3)
 
@@ -54,7 +60,7 @@ def penalized_regressions(rng: Generator, dtype: Dtype) -> Problems:
 
 def symmetric_systems(rng: Generator, dtype: Dtype) -> Problems:
     yield np.array([[2.0]]), np.array([3.0])
-    for size, count in ((2, 6), (5, 6), (24, 3)):
+    for size, count in ((2, 6), (5, 6), (24, 3), (70, 1)):
         for condition in _conditions(dtype, size, count):
             for signs in (1, (-1) ** np.arange(size)):
                 basis = orthonormal(rng, size, size)
@@ -71,6 +77,7 @@ def samples(rng: Generator, dtype: Dtype) -> Problems:
             X = conditioned(rng, rows, columns, condition) * np.sqrt(rows)
             for offset in (0, 3, dtype.unit_roundoff**-0.5):
                 yield (X + offset * rng.uniform(0.5, 1, columns),)
+    yield (conditioned(rng, *_WIDE[0], 4) * np.sqrt(_WIDE[0][0]),)
 
 
 def chains(rng: Generator, dtype: Dtype) -> Problems:
@@ -85,6 +92,7 @@ def chains(rng: Generator, dtype: Dtype) -> Problems:
     for size in (2, 3, 6, 24):
         for _ in range(3):
             yield completed(rng.uniform(0.2, 1, (size, size)) / size)
+    yield completed(rng.uniform(0.5, 1, (70, 70)) / 70)
     yield (np.array([[0, 0.5, 0], [1, 0, 1], [0, 0.5, 0]]),)  # periodic, and π is not uniform
     for size in (3, 6):
         yield (np.roll(np.eye(size), 1, axis=0),)

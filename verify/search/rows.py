@@ -90,7 +90,8 @@ def _placements(source: Source, count: int) -> tuple[Array, Array]:
 
 
 def real_rows(source: Source, shape: Shape, domain: Domain) -> Array:
-    scale, offset = _placements(source, shape[0])
+    is_plain = shape[0] <= _PLAIN_ROWS and not source.outside
+    scale, offset = (1, 0) if is_plain else _placements(source, shape[0])
     rows = source.settled(_patterns(source, shape) * scale + offset, domain)
     if lone := _lone_entry(source, shape[1], domain):
         rows[0, :-1], rows[0, -1] = lone
@@ -98,8 +99,10 @@ def real_rows(source: Source, shape: Shape, domain: Domain) -> Array:
             rows[3:4] = np.where(np.arange(shape[1]) < shape[1] * 7 // 8, *lone)
     if domain is Domain.LOGITS and source.contract.masks:
         some = rows[3::4]
-        fill = source.rng.choice([-np.inf, -np.inf, -source.dtype.largest], (len(some), 1))
-        fill[:1] = -np.inf
+        largest = source.dtype.largest
+        finite = [-x for x in (1e30, 0.7 * largest, 1e20) if source.dtype.has_extremes]
+        fills = source.dtype.round([-np.inf, -largest, *finite[:1], -np.inf, *finite[1:]])
+        fill = np.resize(fills, (len(some), 1))
         some[:] = np.where(_hidden(source, some.shape), fill, some)
     return rows
 
@@ -126,6 +129,8 @@ def _lone_entry(source: Source, length: int, domain: Domain) -> tuple[float, flo
 
 def _hidden(source: Source, shape: Shape) -> Array:
     """Prefixes, suffixes, scattered entries or all but one. One entry of a row always stays."""
+    if shape[0] == 1:
+        return np.arange(shape[1]) < shape[1] * 7 // 8
     position, kept = np.arange(shape[1]), source.rng.integers(0, shape[1], (shape[0], 1))
     scattered = source.rng.random(shape) < 0.5
     hidden = source.mixed(position < kept, position > kept, scattered, True) & (position != kept)
@@ -147,9 +152,6 @@ def distributions(source: Source, shape: Shape, *, zeros: bool = True) -> Array:
 
 def _normalized(source: Source, weights: Array) -> Array:
     least = source.dtype.smallest_subnormal if source.outside else source.dtype.working_range[0]
-    # In float16 only so many entries can be normal numbers and still sum to 1.
-    crowded = np.arange(weights.shape[1])[::-1] >= 0.25 / least
-    weights = np.where(crowded & weights[:, ~crowded].any(axis=1, keepdims=True), 0, weights)
     weights = np.where(weights / weights.sum(axis=1, keepdims=True) < least, 0, weights)
     return source.dtype.round(weights / weights.sum(axis=1, keepdims=True))
 

@@ -37,8 +37,6 @@ class Source:
         if not self.outside:
             return self.spread(low, high, shape)
         tiny = self.spread(self.dtype.smallest_subnormal, low, shape)
-        if high == self.dtype.largest:
-            return tiny
         top = self.dtype.largest
         huge = self.mixed(*(self.spread(x, top, shape) for x in (high, high, high, top / 4)))
         return self.mixed(tiny, huge)

@@ -148,7 +148,10 @@ class Screen:
         if self.span.is_subnormal or question.has_invariants or not self.counts:
             return
         rule = question.judge.rule(case)
-        allowed, leeway = sure * (stretch * _DOUBT), rule.slack * operation.scale
+        allowed, leeway = (
+            sure * (stretch * _DOUBT),
+            rule.per_scale * operation.natural_scale(case.check),
+        )
         wrong, finite = error > allowed, np.isfinite(got)
         faults = {}
         if not finite.all():
@@ -182,8 +185,9 @@ class Screen:
         if not allowance.trusted.all():
             allowance = rule.allowance(true, wide=True)
         sure = rule.per_rounding * np.abs(np.where(np.isinf(true), 0, true)) + FLOAT32.floor
-        allowed, lenient, trusted, _ = allowance
-        natural = np.isclose(lenient, allowed + rule.slack * case.operation.scale, 2.0**-40, 0)
+        allowed, lenient, trusted, *_ = allowance
+        leeway = rule.per_scale * case.operation.natural_scale(case.check)
+        natural = np.isclose(lenient, allowed + leeway, 2.0**-40, 0)
         stretch = np.where(trusted[:, None] & natural, allowed / sure, np.nan)
         least, most = (f(stretch.reshape(nodes.shape), axis=1) for f in (np.min, np.max))
         limits = np.column_stack([np.maximum(2 * least - most, 1), 2 * most - least])

@@ -148,30 +148,25 @@ def _sensitivities(case: Case) -> Iterator[tuple[Floats, Floats, Floats]]:
     results = operation.results(FLOATS, upstream, args)
     slack = 1e-100  # removes second-order terms; a natural scale may divide by it
     stated = operation.bounds(FLOATS, slack, results, upstream, args)
-    if operation.problems:
-        derived = _differenced_sensitivities(case)
-    else:
-        if operation.domains[0] is Domain.LOGITS:
-            shifted = [args[0] - FLOATS.max(args[0]), *args[1:]]
-            if np.allclose(operation.results(FLOATS, upstream, shifted), results):
-                args = shifted
-        plain = replace(operation, bound=None, gradient_bound=None)
-        derived = [b.sensitivity for b in plain.bounds(FLOATS, slack, results, upstream, args)]
-    for result, bound, true in zip(results, stated, derived, strict=True):
+    if operation.domains[0] is Domain.LOGITS:
+        shifted = replace(case, args=(args[0] - FLOATS.max(args[0]), *case.args[1:]))
+        if np.allclose(operation.results(FLOATS, *shifted.operands(FLOATS)), results):
+            case = shifted
+    for result, bound, true in zip(results, stated, _differenced_sensitivities(case), strict=True):
         yield abs(result), np.broadcast_to(bound.sensitivity, result.shape), true
 
 
 def _differenced_sensitivities(case: Case) -> Sequence[Floats]:
-    """Dual numbers have no matrix operations, so each entry is moved by a relative 2^-20 both
-    ways. On these well-conditioned problems that gives about 9 digits."""
+    """Each entry is moved by a relative 2^-20 both ways, in all rows at once if they are separate
+    items. On these well-conditioned problems that gives about 9 digits."""
     upstream, args = case.operands(FLOATS)
     totals: Sequence[Any] = [0] * len(case.result_shapes)
-    for array in (upstream, *args):
-        for index in np.ndindex(array.shape) if np.ndim(array) else ():
+    for array in (x for x in (upstream, *args) if np.ndim(x) and x.dtype != bool):
+        for index in np.ndindex(array.shape if case.operation.problems else array.shape[1:]):
             ends = []
             for factor in (1 - 2.0**-20, 1 + 2.0**-20):
                 moved = array.copy()
-                moved[index] *= factor
+                moved[(..., *index)] *= factor
                 w, *changed = (moved if other is array else other for other in (upstream, *args))
                 ends.append(case.operation.results(FLOATS, w, changed))
             totals = [t + abs(b - a) * 2.0**19 for t, a, b in zip(totals, *ends, strict=True)]

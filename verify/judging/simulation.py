@@ -1,0 +1,150 @@
+"""Limits for a case from simulated rounding: its formula run with each step disturbed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from spec.arithmetic import Array
+from verify.case import Case
+from verify.judging.power import COARSE, resolution
+from verify.judging.truth import Allowance, Rule
+from verify.judging.typical import Spread, rms
+from verify.oracle.arb import ARB, estimated
+from verify.oracle.arithmetics import FLOATS, Floats
+from verify.oracle.rounding import Rounding, plain
+
+FIRST_LOOK, SECOND_LOOK = (8, 1), (24, 2)
+"""Runs, and the gain of their roundings. What the first look rejects gets the second, whose larger
+roundings are scaled down afterward: they make common what is rare, such as a change of winner."""
+_BLOCK = 2**16
+"""Results simulated at once, which bounds the memory."""
+_LONGEST_IN_ARB = 1024
+_UNBOUNDED = 2.0**1020
+
+
+def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> Allowance:
+    """The allowance with the typical-error tests applied. `error` is signed.
+
+    An error within the `sure` part passes those tests, so most right results cost no simulation.
+    """
+    case, bounded = rule.case, rule.case.is_bounded
+    if not case.terms_summed or (bounded and case.dtype.bits == 64):
+        return allowance  # the bound is tight there
+    truth = np.where(np.isfinite(truth), truth, 0)
+    wanted = (np.abs(error) > allowance.sure).any(axis=1)
+    if bounded:
+        wanted &= ~(np.abs(error) > allowance.lenient).any(axis=1)
+    if case.is_users_data:
+        wanted |= resolution(truth, allowance.lenient) > COARSE[case.dtype.bits] * bounded
+    items = np.flatnonzero(wanted & np.isfinite(error).all(axis=1))
+    if not items.size:
+        return allowance
+    limits = []
+    for block in np.array_split(items, min(len(items), -(-len(items) * error.shape[1] // _BLOCK))):
+        tables = (table[block] for table in (truth, error, allowance.sure, allowance.leeway))
+        limits.append(_limits(replace(rule, case=case.take(block)), *tables))
+    return narrowed(rule, allowance, items, np.concatenate(limits, axis=1))
+
+
+def narrowed(rule: Rule, allowance: Allowance, items: Array, limits: Array) -> Allowance:
+    """A result must be within both the bound, if there is one, and the typical limits."""
+    changed = {}
+    for name, limit in zip(("allowed", "lenient", "for_scaling"), limits, strict=True):
+        table = changed[name] = getattr(allowance, name).copy()
+        table[items] = np.fmin(table[items] if rule.case.is_bounded else _UNBOUNDED, limit)
+    return allowance._replace(**changed)
+
+
+def _limits(rule: Rule, *tables: Array) -> Array:
+    """`tables` are the truth, the error, the sure part and the leeway."""
+    case, (truth, error, sure, _) = rule.case, tables
+    found = np.empty((3, *truth.shape))
+    spreads = list(_spreads(case, truth, sure, *FIRST_LOOK))
+    for columns, row, spread in spreads:
+        found[..., columns] = typical_limits(rule, spread, row, *(t[:, columns] for t in tables))
+    if (again := np.flatnonzero((np.abs(error) > found[0]).any(axis=1))).size:
+        second = _spreads(case.take(again), truth[again], sure[again], *SECOND_LOOK)
+        for (columns, row, first), (*_, spread) in zip(spreads, second, strict=True):
+            both = spread.covering(Spread(*(part[again] for part in first)))
+            parts = (table[again, columns] for table in tables)
+            found[:, again, columns] = typical_limits(rule, both, row, *parts)
+    return found
+
+
+def typical_limits(rule: Rule, spread: Spread, row: int, *tables: Array) -> Array:
+    """The strict limit, the lenient one, and the lenient one for an error of scale.
+
+    The tests see only the part of each error beyond what is sure. For the lenient limits, the
+    spread is widened by a quarter of a rounding of the entry's row, which has `row` entries.
+    """
+    truth, error, sure, leeway = tables
+    dtype, lenient = rule.case.dtype, sure + leeway
+    rows = rms(truth.reshape(len(truth), -1, row))
+    rows = np.repeat(np.where(rows > 0, rows, rms(truth)[:, None]), row, axis=-1)
+    spread = spread.scaled(rule.budget / dtype.budget)
+    wide = spread.widened(dtype.unit_roundoff / 4 * rows.reshape(truth.shape))
+    strict = sure + spread.limit(error - np.clip(error, -sure, sure), truth)
+    beyond = error - np.clip(error, -lenient, lenient)
+    failing, scaling = (lenient + wide.limit(e, truth) for e in (beyond, truth * 2.0**-60))
+    return np.array([np.fmin(strict, failing), failing, scaling])
+
+
+def _spreads(
+    case: Case, truth: Array, sure: Array, runs: int, gain: float
+) -> Iterator[tuple[slice, int, Spread]]:
+    """For each result: its columns, the length of its rows, and its spread, which is infinite
+    where it could not be measured."""
+    exact = case.table(_results(case, FLOATS))
+    deviations = np.array([_run(case, FLOATS, seed, gain) - exact for seed in range(runs)])
+    deviations[:, np.isinf(exact) & (truth == 0)] = 0
+    # Where float64 itself overflows or underflows, its runs say nothing.
+    lost = ~(
+        np.abs(np.nan_to_num(exact, posinf=0, neginf=0) - truth) <= sure + 8 * rms(deviations, 0)[0]
+    )
+    items = np.flatnonzero(lost.any(axis=1))
+    if items.size and not case.is_bounded and case.length <= _LONGEST_IN_ARB:
+        deviations[:, items] = estimated(partial(_in_arb, case.take(items), runs, gain))
+        lost[items] = False
+    lost |= ~np.isfinite(deviations).all(axis=0)
+    deviations = np.where(lost, 0, deviations / gain)
+    start = 0
+    for shape in case.result_shapes:
+        width = prod(shape) // (1 if case.operation.problems else case.count)
+        columns, start = slice(start, start + width), start + width
+        spread = Spread.of(deviations[..., columns], truth[:, columns])
+        unknown = lost[:, columns]
+        yield (
+            columns,
+            shape[-1] if case.operation.problems and shape else width,
+            spread._replace(
+                entries=np.where(unknown, np.inf, spread.entries),
+                bias=np.where(unknown.any(axis=1, keepdims=True), np.inf, spread.bias),
+            ),
+        )
+
+
+def _in_arb(case: Case, runs: int, gain: float) -> Array:
+    exact = case.table(_results(case, ARB))
+    return np.array([_run(case, ARB, seed, gain) - exact for seed in range(runs)])
+
+
+def _run(case: Case, base: Floats, seed: int, gain: float) -> Array:
+    rng = np.random.default_rng([seed, int(gain)])
+    m = Rounding(case.dtype, rng, gain=gain, by_row=not case.operation.problems, base=base)
+    return case.table([plain(result) for result in _results(case, m)])
+
+
+def _results(case: Case, m: Floats) -> tuple[Array, ...]:
+    upstream, args = case.operands(m)
+    if isinstance(m, Rounding):
+        given = partial(m.given, normwise=case.operation.is_solver)
+        pairs = zip(args, case.operation.domains, strict=True)
+        args = [given(x) if domain.is_float_array else x for x, domain in pairs]
+        upstream = None if upstream is None else given(upstream)
+    try:
+        return case.operation.results(m, upstream, args)
+    except np.linalg.LinAlgError:
+        return tuple(np.full(shape, np.nan) for shape in case.result_shapes)
