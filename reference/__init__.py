@@ -17,7 +17,7 @@ from reference.graphical.discrete_models import (
     joint_table_parameters, relay_race, shared_cold,
 )
 from reference.graphical.discrete_sampling import (
-    ancestral_sample, gibbs_sample, gibbs_transition_matrix,
+    MixingError, ancestral_sample, gibbs_sample, gibbs_transition_matrix,
 )
 from reference.graphical.exact_inference import (
     all_marginals, as_bayesian_network, log_evidence, log_partition, log_partition_gradient,
@@ -215,7 +215,7 @@ __all__ = [
     "all_marginals", "as_bayesian_network", "log_evidence", "log_partition",
     "log_partition_gradient", "marginal",
     "LoopyBeliefs", "MeanFieldFit", "loopy_belief_propagation", "mean_field", "mean_field_bound",
-    "ancestral_sample", "gibbs_sample", "gibbs_transition_matrix",
+    "ancestral_sample", "gibbs_sample", "gibbs_transition_matrix", "MixingError",
     "LearnedStructure", "bic_score", "fit_bayesian_network", "greedy_structure_search",
     "GaussianMixture", "GaussianMixtureFit", "fit_gaussian_mixture", "gaussian_mixture_em",
     "gaussian_mixture_log_density", "gaussian_mixture_posterior",

@@ -45,14 +45,18 @@ def test_a_distance_that_overflows_has_density_zero():
 def test_a_component_narrower_than_half_a_spacing_has_collapsed(others, degenerate):
     """The deviation is 2 sqrt(others) / (others + 1) spacings: 0.87, 0.8 or 0.66, at 1.65."""
     x = np.float32(1.65) + np.float32([0] * others + [2**-22])
-    assert reference.gaussian_mixture_em(x, ([1], [1], [1])).degenerate is degenerate
+    assert (
+        reference.gaussian_mixture_em(x, ([1], [1], [1]), added_variance=0).degenerate is degenerate
+    )
 
 
 @pytest.mark.parametrize("features", [3, 5])
 @pytest.mark.parametrize(("dtype", "floor"), [(np.float32, 2.0**-23), (np.float64, 2.0**-44)])
 def test_a_flat_component_is_given_the_least_width_that_survives_rounding(features, dtype, floor):
     x = np.outer([-1, 1], np.ones(features)).astype(dtype)
-    fit = reference.gaussian_mixture_em(x, ([1], [np.zeros(features)], [np.eye(features)]))
+    fit = reference.gaussian_mixture_em(
+        x, ([1], [np.zeros(features)], [np.eye(features)]), added_variance=0
+    )
     log_volume = math.log(features) + (features - 1) * math.log(2 * features * floor)
     true = -(features * math.log(2 * math.pi) + log_volume + 1) / 2
     assert (fit.degenerate, fit.log_likelihoods[-1]) == (True, pytest.approx(true, 1e-9))

@@ -8,15 +8,19 @@ import numpy as np
 
 from reference._arrays import Array, Seed, count, generator, rounded
 from reference.graphical._conditioning import Conditioned, LogFactor, conditioned, normalize
+from reference.graphical._diagnostics import MixingError, Visits
 from reference.graphical._elimination_order import entries_text
 from reference.graphical._graphs import known_keys, listed
 from reference.graphical.discrete_models import Assignment, BayesianNetwork, DiscreteModel
-from reference.graphical.exact_inference import as_bayesian_network
+from reference.graphical.exact_inference import MAX_TABLE, as_bayesian_network
 
-__all__ = ["ancestral_sample", "gibbs_sample", "gibbs_transition_matrix"]
+__all__ = ["MixingError", "ancestral_sample", "gibbs_sample", "gibbs_transition_matrix"]
 
 MAX_JOINT_STATES = 4096
 """The transition matrix then takes 128 MiB."""
+
+_PROBES = 32
+_CHEAP_TABLE = 2**16
 
 
 def _draw(cumulative: Array, columns: Array, rng: np.random.Generator) -> Array:
@@ -88,18 +92,37 @@ def _full_conditional(blanket: list[LogFactor], state: Mapping[str, Array], chai
     return normalize(scores)[0]
 
 
-def _default_start(problem: Conditioned, chains: int, rng: np.random.Generator) -> dict[str, Array]:
-    if all(np.isfinite(table).all() for _, table in problem.factors):
-        return {name: rng.integers(size, size=chains) for name, size in problem.free.items()}
-    network = problem.model
-    if problem.evidence or not isinstance(network, BayesianNetwork):
-        try:
-            network = as_bayesian_network(network, problem.evidence)
-        except ValueError as error:
+def _exact_model(problem: Conditioned, max_table: int) -> BayesianNetwork:
+    if isinstance(problem.model, BayesianNetwork) and not problem.evidence:
+        return problem.model
+    return as_bayesian_network(problem.model, problem.evidence, max_table=max_table)
+
+
+def _start(
+    problem: Conditioned, chains: int, initial: Mapping[str, Any] | None, rng: np.random.Generator
+) -> tuple[dict[str, Array], bool]:
+    """The states of the chains and then of the probes, and whether all are exact draws.
+
+    Half of the probes start where the chains do, so that a bad `initial` shows.
+    """
+    given = None if initial is None else _given_start(problem, chains, initial)
+    positive = all(np.isfinite(table).all() for _, table in problem.factors)
+    total, cheap = chains + 2 * _PROBES, positive or given is not None
+    try:
+        network = _exact_model(problem, _CHEAP_TABLE if cheap else MAX_TABLE)
+    except ValueError as error:
+        if not cheap:
             raise ValueError(
                 f"the tables hold zeros, `initial` is missing, and an exact start fails: {error}"
             ) from None
-    return _ancestral(network, chains, rng)
+        state = {name: rng.integers(size, size=total) for name, size in problem.free.items()}
+        copies, exact = total - _PROBES * positive, False  # a uniform state may be impossible
+    else:
+        state, copies, exact = _ancestral(network, total, rng), total - _PROBES, given is None
+    for name, states in (given or {}).items():
+        if name in problem.free:
+            state[name][:copies] = np.resize(states, copies)
+    return state, exact
 
 
 def _given_start(problem: Conditioned, chains: int, initial: Mapping[str, Any]) -> dict[str, Array]:
@@ -129,6 +152,7 @@ def gibbs_sample(
     burn_in: int = 100,
     thin: int = 1,
     initial: Mapping[str, Any] | None = None,
+    check_mixing: bool = True,
 ) -> dict[str, Array]:
     """Markov chains for p(x | evidence): for each variable, its states as (chains, draws).
 
@@ -136,8 +160,11 @@ def gibbs_sample(
     `model.variables`, in all chains at once. Draw j follows sweep burn_in + (j + 1) thin.
 
     `initial` gives each unobserved variable one state, or a list with one for each chain. Without
-    it chains start uniformly, unless a table holds a zero. Zeros can trap a chain in one part of
-    the space, so then the chains start from exact draws and are right taken together.
+    it the chains start from exact draws, so that they are right taken together even if each is
+    trapped. If exact inference costs too much and no table holds a zero, they start uniformly.
+
+    64 more chains run beside them as probes. If these disagree, so that the frequencies of the
+    draws cannot be trusted, this raises `MixingError`. `check_mixing=False` returns them anyway.
 
     >>> rng = np.random.default_rng(0)
     >>> drawn = gibbs_sample(shared_cold(), 50, rng, evidence={"you": "sick"}, chains=1000)
@@ -147,24 +174,25 @@ def gibbs_sample(
     draws, burn_in = count(draws, "draws", least=0), count(burn_in, "burn_in", least=0)
     chains, thin, rng = count(chains, "chains"), count(thin, "thin"), generator(rng)
     problem = conditioned(model, evidence)
-    if initial is None:
-        state = _default_start(problem, chains, rng)
-    else:
-        state = _given_start(problem, chains, initial)
-    blankets, every_chain = _blankets(problem), np.arange(chains)
-
-    def sweep(times: int) -> None:
-        for _ in range(times):
-            for name, blanket in blankets.items():
-                cumulative = _full_conditional(blanket, state, chains).cumsum(axis=0)
-                state[name] = _draw(cumulative, every_chain, rng)
-
+    state, exact = _start(problem, chains, initial, rng)
+    blankets, every_chain = _blankets(problem), np.arange(chains + 2 * _PROBES)
+    watched = min(chains, _PROBES) + 2 * _PROBES
+    settling, sampling = Visits(problem.free, watched), Visits(problem.free, watched)
     kept = {name: np.full((chains, draws), problem.fixed.get(name, 0)) for name in model.variables}
-    sweep(burn_in)
-    for draw in range(draws):
-        sweep(thin)
-        for name in blankets:
-            kept[name][:, draw] = state[name]
+    for sweep in range(1, burn_in + draws * thin + 1):
+        for name, blanket in blankets.items():
+            cumulative = _full_conditional(blanket, state, len(every_chain)).cumsum(axis=0)
+            state[name] = _draw(cumulative, every_chain, rng)
+        if not exact and 2 * sweep > burn_in:
+            settling.record(state)
+        draw, skipped = divmod(sweep - burn_in, thin)
+        if draw > 0 and not skipped:
+            sampling.record(state)
+            for name in blankets:
+                kept[name][:, draw - 1] = state[name][:chains]
+    if check_mixing:
+        settling.require_agreement(1, enough=0.1)  # no number of chains cures a biased start
+        sampling.require_agreement(chains, enough=0.01)
     return _labeled(model, kept)
 
 

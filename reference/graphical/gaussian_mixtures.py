@@ -56,14 +56,17 @@ class GaussianMixture(HasFeatures, _GaussianMixture):
 class GaussianMixtureFit:
     """`log_likelihoods` has the mean log density of the data after each step.
 
-    `degenerate` says that a component collapsed onto a point or a subspace. The likelihood has no
-    maximum there, and the covariance was kept just wide enough for the dtype to resolve.
+    `added_variance` is what each feature's variance was given, in every component, to keep it from
+    collapsing. `degenerate` says that one collapsed all the same, onto a point or a subspace. The
+    likelihood has no maximum there, so the fit has not converged, and the covariance was kept just
+    wide enough for the dtype to resolve.
     """
 
     mixture: GaussianMixture
     log_likelihoods: tuple[float, ...]
     converged: bool
     degenerate: bool
+    added_variance: Array
 
 
 class _Component(NamedTuple):
@@ -159,31 +162,41 @@ def gaussian_mixture_posterior(mixture: GaussianMixture, x: ArrayLike) -> Array:
     return rounded(posterior.T, float_dtype(x, *mixture))
 
 
+class _Run(NamedTuple):
+    components: list[_Component]
+    history: list[float]
+    settled: bool
+    degenerate: bool
+    added: Array
+
+
 class _Fitter:
     """EM on data that are scaled by powers of two, and centered where that too is exact."""
 
     def __init__(
-        self, x: ArrayLike, added_variance: float, tolerance: float, max_steps: int
+        self, x: ArrayLike, added_variance: float | None, tolerance: float, max_steps: int
     ) -> None:
         rows = _rows(x)
         self.features = feature_names(x)
         self.dtype: np.dtype[Any] = float_dtype(x)
         self.tolerance = nonnegative(tolerance, "tolerance")
         self.max_steps = count(max_steps, "max_steps")
-        added_deviation = math.sqrt(nonnegative(added_variance, "added_variance"))
+        self.automatic = added_variance is None
+        added = 0 if added_variance is None else nonnegative(added_variance, "added_variance")
+        added_deviation = math.sqrt(added)
         largest = np.maximum(abs(rows).max(axis=0), added_deviation)
         self.unit = np.ldexp(0.5, np.frexp(largest)[1])
         scaled = rows / self.unit
         middle = np.median(scaled, axis=0)
         self.center = np.where((abs(scaled - middle) <= abs(middle) / 2).all(axis=0), middle, 0)
         self.x = scaled - self.center
-        self.added = np.diag((added_deviation / self.unit) ** 2)
+        self.added = (added_deviation / self.unit) ** 2
         # Narrower than these, relative to its mean and its widest axis, a component would not
         # survive rounding to the dtype.
         self.least_deviation = epsilon(self.dtype) / 2
         self.least_eigenvalue = 2 * rows.shape[1] * max(epsilon(self.dtype), 2.0**-44)
 
-    def maximize(self, log_posterior: Array) -> tuple[list[_Component], bool]:
+    def maximize(self, log_posterior: Array, added: Array) -> tuple[list[_Component], bool]:
         """The M step, and whether a covariance had to be widened. A component's share of each
         row is normalized in logs, so one that is far from all the data still moves."""
         shares, log_masses = normalize(log_posterior.T)
@@ -193,7 +206,7 @@ class _Fitter:
                 mean = share @ self.x
                 mean += share @ (self.x - mean)
                 centered = self.x - mean
-                covariance = share * centered.T @ centered + self.added
+                covariance = share * centered.T @ centered + np.diag(added)
             deviations = np.sqrt(covariance.diagonal())
             collapsed = deviations <= self.least_deviation * abs(mean + self.center) + 2.0**-500
             deviations[collapsed] = 2 * self.least_deviation
@@ -206,18 +219,49 @@ class _Fitter:
             components.append(_Component(log_weight, mean, deviations, eigenvalues, eigenvectors))
         return components, degenerate
 
-    def run(self, log_posterior: Array) -> GaussianMixtureFit:
+    @np.errstate(under="ignore")
+    def best(self, starts: list[Array]) -> GaussianMixtureFit:
+        """The likeliest run from these log posteriors, among those that do not collapse."""
+        rescue = self.automatic and np.ptp(self.x, axis=0).any()
+        runs = [self.run(start, self.added, give_up=rescue) for start in starts]
+        if rescue and all(run.degenerate for run in runs):
+            added = self.least_variances(np.exp(starts[0]))
+            runs = [self.run(start, added, give_up=False) for start in starts]
+        run = max(runs, key=lambda run: (not run.degenerate, run.history[-1]))
+        mixture = self.mixture(run.components)
+        log_likelihoods = tuple((np.array(run.history) - np.log(self.unit).sum()).tolist())
+        converged, added = run.settled and not run.degenerate, run.added * self.unit * self.unit
+        return GaussianMixtureFit(mixture, log_likelihoods, converged, run.degenerate, added)
+
+    def least_variances(self, posterior: Array) -> Array:
+        """For each feature, the least variance that the data can speak to.
+
+        Values on a grid of step δ hide a variance of δ²/12. And a component of m rows cannot rule
+        out 1/m of the usual variance within components. A constant feature has no scale of its
+        own, and gets the median of the others.
+        """
+        (k, n), steps = posterior.shape, np.diff(np.sort(self.x, axis=0), axis=0)
+        varies = steps.any(axis=0)
+        grid = np.min(steps, axis=0, where=steps > 0, initial=4.0)
+        within = sum(p @ (self.x - p @ self.x / p.sum()) ** 2 for p in posterior if p.any()) / n
+        least = np.maximum(grid**2 / 12, within * max(k / n, 2 * self.least_eigenvalue))
+        typical = np.median((np.sqrt(least) * self.unit)[varies])
+        borrowed = np.clip(
+            typical / self.unit, 4 * self.least_deviation * abs(self.center), 2.0**500
+        )
+        return np.asarray(np.where(varies, least, borrowed**2))
+
+    def run(self, log_posterior: Array, added: Array, *, give_up: bool) -> _Run:
         history: list[float] = []
-        converged = False
-        while not converged and len(history) < self.max_steps:
-            components, degenerate = self.maximize(log_posterior)
+        while True:
+            components, degenerate = self.maximize(log_posterior, added)
             log_joints = _log_joints(components, self.x)
             log_density = _posterior(log_joints)[1]
             log_posterior = log_joints - log_density
             history.append(float(log_density.mean()))
-            converged = len(history) > 1 and abs(history[-1] - history[-2]) <= self.tolerance
-        log_likelihoods = tuple((np.array(history) - np.log(self.unit).sum()).tolist())
-        return GaussianMixtureFit(self.mixture(components), log_likelihoods, converged, degenerate)
+            settled = len(history) > 1 and abs(history[-1] - history[-2]) <= self.tolerance
+            if settled or len(history) == self.max_steps or (degenerate and give_up):
+                return _Run(components, history, settled, degenerate, added)
 
     def mixture(self, components: list[_Component]) -> GaussianMixture:
         log_weights, means, deviations, eigenvalues, eigenvectors = map(
@@ -244,7 +288,7 @@ def gaussian_mixture_em(
     x: ArrayLike,
     start: GaussianMixture,
     *,
-    added_variance: float = 0.0,
+    added_variance: float | None = None,
     tolerance: float = 1e-8,
     max_steps: int = 500,
 ) -> GaussianMixtureFit:
@@ -254,6 +298,9 @@ def gaussian_mixture_em(
     covariance, plus `added_variance` on the diagonal. With none added, that cannot lower the
     likelihood. It has converged when the mean log density changes by at most `tolerance`.
     Work is in float64 and the mean is subtracted before squaring, so an offset does no harm.
+
+    By default nothing is added unless a component collapses, as on a feature that is constant
+    within it. Then EM starts again with a small variance for each feature, found from the data.
 
     >>> start = GaussianMixture([0.5, 0.5], [[0], [9]], [[[1]], [[1]]])
     >>> gaussian_mixture_em([0, 2, 20, 24], start).mixture.means.round(6)
@@ -267,7 +314,7 @@ def gaussian_mixture_em(
     log_joints = _log_joints(_components(start, rows.shape[1]), rows)
     if (unused := np.isinf(log_joints).all(axis=1)).any():
         raise ValueError(f"component {unused.argmax()} of start gives every row of x weight 0")
-    return fitter.run(log_joints - _posterior(log_joints)[1])
+    return fitter.best([log_joints - _posterior(log_joints)[1]])
 
 
 def _clusters(x: Array, clusters: int, rng: np.random.Generator) -> Array:
@@ -299,14 +346,15 @@ def fit_gaussian_mixture(
     rng: Seed,
     *,
     restarts: int = 4,
-    added_variance: float = 0.0,
+    added_variance: float | None = None,
     tolerance: float = 1e-8,
     max_steps: int = 500,
 ) -> GaussianMixtureFit:
     """The best of several runs of `gaussian_mixture_em`, each started by k-means.
 
     Clustering is on standardized features, so the result does not depend on their units. A run
-    that is not degenerate beats any that is, whatever its likelihood.
+    that is not degenerate beats any that is, whatever its likelihood. By default, variance is added
+    only if every run collapses without it.
 
     >>> x = np.float32([20001, 20002, 20006])
     >>> fit_gaussian_mixture(x, 1, rng=0).mixture.covariances
@@ -316,8 +364,6 @@ def fit_gaussian_mixture(
     fitter = _Fitter(x, added_variance, tolerance, max_steps)
     spread = fitter.x.std(axis=0)
     standardized = fitter.x / np.where(spread > 0, spread, 1)
-    fits = []
-    for _ in range(count(restarts, "restarts")):
-        member = _clusters(standardized, components, rng) == np.arange(components)[:, None]
-        fits.append(fitter.run(np.where(member, 0, -np.inf)))
-    return max(fits, key=lambda fit: (not fit.degenerate, fit.log_likelihoods[-1]))
+    labels = [_clusters(standardized, components, rng) for _ in range(count(restarts, "restarts"))]
+    members = np.array(labels)[:, None] == np.arange(components)[:, None]
+    return fitter.best([*np.where(members, 0, -np.inf)])

@@ -11,6 +11,7 @@ from reference._arrays import (
     Seed,
     any_array,
     count,
+    epsilon,
     float_dtype,
     generator,
     nonempty,
@@ -156,7 +157,9 @@ def noise_corrected_losses(losses: ArrayLike, transition: ArrayLike) -> Array:
     T = distribution(transition, "transition", ndim=2, axis=0)
     if values.shape[-1:] != (len(T),):
         raise ValueError(f"losses must have a last axis of {len(T)}, but has shape {values.shape}")
-    if np.linalg.matrix_rank(T) < len(T):
+    if np.linalg.matrix_rank(
+        T, rtol=max(epsilon(float_dtype(transition)), len(T) * 2.0**-52)
+    ) < len(T):
         raise ValueError("transition is singular, so the noise cannot be undone")
     corrected = np.linalg.solve(T.T, values.reshape(-1, len(T)).T).T
     return rounded(corrected.reshape(values.shape), float_dtype(losses, transition))

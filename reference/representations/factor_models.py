@@ -1,5 +1,7 @@
 """Linear Gaussian factor models: x = W h + b + noise, with h ~ N(0, I) and diagonal noise Ψ."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,11 @@ from reference._features import (
     with_features,
 )
 from reference.networks._primitives import finite
+from reference.representations._profile_likelihood import (
+    NOISE_FLOOR,
+    best_loadings,
+    newton_proposals,
+)
 from reference.representations.principal_components import center, pca
 
 __all__ = [
@@ -38,8 +45,8 @@ __all__ = [
     "probabilistic_pca",
 ]
 
-NOISE_FLOOR = 1e-12
-"""The least noise that `factor_analysis` gives a feature, as a fraction of its variance."""
+_SLOW = 1e-4
+"""A gain, in nats, below which EM has found its hill and Newton's method climbs it faster."""
 
 
 class _FactorModel(NamedTuple):
@@ -73,7 +80,8 @@ def probabilistic_pca(X: ArrayLike, factors: int) -> FactorModel:
     With λ the eigenvalues of the covariance (divisor n), σ² is the mean of the d - k smallest, and
     column i of W is component i of `pca` times √(λ_i - σ²). σ² is summed from those eigenvalues:
     the total variance less the leading ones would cancel. Data that lie in k dimensions have no
-    maximum, and are refused when σ is below the rounding error of the factorization.
+    maximum, and are refused when σ is below the rounding error of the factorization, or of a
+    dtype narrower than float64.
 
     >>> model = probabilistic_pca([[3, 1], [3, -1], [-3, 1], [-3, -1]], 1)
     >>> (model.loadings**2).round(12), model.noise.round(12)
@@ -82,7 +90,10 @@ def probabilistic_pca(X: ArrayLike, factors: int) -> FactorModel:
     mean, centered, exponent = center(X)
     k, dtype = _factor_count(factors, *centered.shape), float_dtype(X)
     loadings, noise = _isotropic_fit(centered, k)
-    if noise <= (4 * epsilon(np.dtype(np.float64))) ** 2 * np.sum(loadings**2):
+    varies = centered.any(axis=0)  # a constant column's rounding adds no variance
+    stored = centered[:, varies] + np.ldexp(mean[varies], -exponent)
+    rounding = np.sum((epsilon(dtype) / 2 * stored) ** 2) / centered.size * (dtype.itemsize < 8)
+    if noise <= max(rounding, (4 * epsilon(np.dtype(np.float64))) ** 2 * np.sum(loadings**2)):
         raise ValueError(f"centered X has rank at most {k}, so the likelihood has no maximum")
     model = _rescaled(loadings, mean, np.full(len(mean), noise), exponent, dtype)
     return with_features(model, feature_names(X))
@@ -91,13 +102,14 @@ def probabilistic_pca(X: ArrayLike, factors: int) -> FactorModel:
 def factor_analysis(
     X: ArrayLike, factors: int, *, tolerance: float = 1e-9, max_steps: int = 10_000
 ) -> FactorFit:
-    """Fit a factor model by EM, until a step gains at most `tolerance` nats per example.
+    """The factor model of greatest likelihood, to where a step gains at most `tolerance` nats.
 
-    It starts from probabilistic PCA of the standardized features, so it is deterministic and does
-    not depend on their units. The M step also fits the covariance of h and folds it into W
-    (parameter expansion); plain EM barely moves the scale of W when the noise is small. No step
-    lowers the likelihood, but the maximum may be a local one, and W is determined only up to a
-    rotation. Each noise variance is kept above 1e-12 of its feature's variance.
+    The likelihood has local maxima, so this is the best of three deterministic runs, none of which
+    depends on the features' units. A run starts with EM, whose M step also fits the covariance of h
+    and folds it into W (parameter expansion). EM crawls when the best noise of a feature is 0, so
+    once it slows, Newton's method on the logs of the noise variances takes over. No step lowers
+    the likelihood. W is determined only up to a rotation. Each noise variance is kept above 1e-12
+    of its feature's variance.
 
     >>> truth = FactorModel([[2], [1], [1]], [0, 0, 0], [1, 0.5, 2])
     >>> fit = factor_analysis(factor_sample(truth, 100_000, rng=0), 1)
@@ -115,22 +127,17 @@ def factor_analysis(
         raise ValueError(
             f"column {spread.argmin()} of X is constant, so the likelihood has no maximum"
         )
-    standard = columns / spread
-    loadings, shared_noise = _isotropic_fit(standard, k)
-    noise = np.full(len(mean), max(shared_noise, NOISE_FLOOR))
-    # EM needs only the covariance R'R, so a step costs the same for any number of examples.
-    R = np.linalg.qr(standard, mode="r") / np.sqrt(len(X))
+    # The fit needs only the correlations R'R, so a step costs the same for any number of examples.
+    R = np.linalg.qr(columns / spread, mode="r") / np.sqrt(len(X))
+    runs = [_climb(R, noise, k, tolerance, max_steps) for noise in _starting_noises(R, k)]
+    top = max(run.log_likelihoods[-1] for run in runs)
+    best = next(run for run in runs if run.log_likelihoods[-1] >= top - 10 * tolerance)
+    loadings, _, noise = best.model
     log_scale = np.sum(np.log(spread) + exponents * np.log(2))
-    history: list[float] = []
-    while True:
-        means, root, distances, normalizer = _infer(loadings, noise, R)
-        history.append(-normalizer - distances.sum() / 2)
-        converged = len(history) > 1 and bool(history[-1] - history[-2] <= tolerance)
-        if converged or len(history) > max_steps:
-            break
-        loadings, noise = _maximize(R, means, root)
     model = _rescaled(loadings * spread[:, None], mean, noise * spread**2, exponents, dtype)
-    return FactorFit(with_features(model, features), np.array(history) - log_scale, converged)
+    return FactorFit(
+        with_features(model, features), best.log_likelihoods - log_scale, best.converged
+    )
 
 
 @np.errstate(all="ignore")
@@ -256,8 +263,38 @@ def _infer(loadings: Array, noise: Array, centered: Array) -> tuple[Array, Array
     return projections @ root.T, root, distances, d / 2 * np.log(2 * np.pi) + log_root_determinant
 
 
-def _maximize(R: Array, means: Array, root: Array) -> tuple[Array, Array]:
-    """The M step: regress x on h in expectation, in coordinates where E[hh'] = I."""
+def _starting_noises(R: Array, k: int) -> Iterator[Array]:
+    """That of probabilistic PCA; all of the variance; and what the other features leave
+    unexplained, which is an upper bound on the noise."""
+    d = R.shape[1]
+    _, singular, directions = np.linalg.svd(R, full_matrices=False)
+    yield np.full(d, max(np.sum(singular[k:] ** 2) / (d - k), NOISE_FLOOR))
+    yield np.ones(d)
+    yield 1 / ((1 / (singular**2 + 1e-6)) @ directions**2)
+
+
+def _climb(R: Array, noise: Array, k: int, tolerance: float, max_steps: int) -> FactorFit:
+    loadings = best_loadings(R, noise, k)
+    history, converged, slow = [_mean_log_likelihood(loadings, noise, R)], False, False
+    while not converged and len(history) <= max_steps:
+        newton = newton_proposals(R, noise, k) if slow else ()
+        for proposal in chain(newton, [_em_step(loadings, noise, R)]):
+            if (value := _mean_log_likelihood(*proposal, R)) > history[-1]:
+                break
+        (loadings, noise), gain = proposal, value - history[-1]
+        history.append(value)
+        converged, slow = slow and gain <= tolerance, slow or gain <= max(_SLOW, tolerance)
+    return FactorFit(FactorModel(loadings, 0 * noise, noise), np.array(history), converged)
+
+
+def _mean_log_likelihood(loadings: Array, noise: Array, R: Array) -> float:
+    _, _, distances, normalizer = _infer(loadings, noise, R)
+    return float(-normalizer - distances.sum() / 2)
+
+
+def _em_step(loadings: Array, noise: Array, R: Array) -> tuple[Array, Array]:
+    """Regress x on h in expectation, in coordinates where E[hh'] = I."""
+    means, root, _, _ = _infer(loadings, noise, R)
     Q, triangle = np.linalg.qr(np.vstack([means, root.T]))
     Q *= np.sign(triangle.diagonal())
     targets = np.vstack([R, np.zeros((len(root), R.shape[1]))])

@@ -58,7 +58,9 @@ def test_chains_that_zeros_would_trap_start_from_the_joint():
 
 
 def test_each_chain_may_have_its_own_start():
-    drawn = gibbs_sample(TWINS, 2, rng(), chains=2, initial={"a": [0, 1], "b": [0, 1]})
+    drawn = gibbs_sample(
+        TWINS, 2, rng(), chains=2, initial={"a": [0, 1], "b": [0, 1]}, check_mixing=False
+    )
     assert drawn["a"].tolist() == [[0, 0], [1, 1]]
 
 

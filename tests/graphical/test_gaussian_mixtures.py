@@ -76,8 +76,9 @@ def test_a_narrow_cluster_keeps_its_variance_beside_a_distant_one(dtype, far):
 )
 def test_a_collapse_is_reported_and_still_usable(dtype, rows, components):
     x = np.array(rows, dtype)
-    fit = fitted(x, components)
-    assert fit.degenerate and fit.converged
+    assert fitted(x, components).degenerate == (np.ptp(x) == 0)
+    fit = fitted(x, components, added_variance=0)
+    assert fit.degenerate and not fit.converged
     assert np.isfinite(reference.gaussian_mixture_log_density(fit.mixture, x)).all()
     assert not fitted(x, components, added_variance=0.01).degenerate
 
