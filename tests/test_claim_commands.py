@@ -106,7 +106,7 @@ def test_a_claim_that_does_not_hold_fails_the_run(fault, status, said, tmp_path,
         (["rnu"], "Did you mean run"),
         (["run", "--seed", "-1"], "--seed"),
         (["run", "-j", "0"], "--jobs"),
-        (["run", "--json", "no/such/folder/run.json"], "does not exist"),
+        (["run", "--json", "."], "names a folder"),
         (["show"], "NAME"),
     ],
 )

@@ -64,8 +64,7 @@ def test_the_command_prints_a_matrix_and_writes_strict_json(first):
 
 def test_the_same_survey_is_no_worse_than_its_baseline(first, tmp_path):
     again = tmp_path / "again.json"
-    again.write_bytes(first[1].read_bytes())
-    result = command("numpy", *SMALL, "--baseline", again, "--json", again)
+    result = command("numpy", *SMALL, "--baseline", first[1], "--json", again)
     assert result.exit_code == 0
     assert "No change" in result.output
     assert json.loads(again.read_text())["findings"] == json.loads(first[1].read_text())["findings"]

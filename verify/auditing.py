@@ -16,6 +16,7 @@ from verify.judging.judge import Judge
 from verify.operation import Operation
 from verify.operations import operation_named
 from verify.reports.audit import report_writer
+from verify.reports.paths import source_files
 from verify.search.cases import cases
 from verify.subjects.subject import DEFAULT_TIMEOUT, Function, Subject, Target
 from verify.sweep.examination import Sweep, Sweeper, require_sweepable
@@ -98,7 +99,7 @@ def audit(
             raise UsageError(f"{name} must be a dictionary, not {mapping!r}.")
     params = dict(params or {})
     operation = chosen_operation(operation, formula, scale).with_parameters(params)
-    write = report_writer(json, html)
+    write = report_writer(json, html, inputs=source_files(function, vjp, operation.formula))
     scalars = {name: float(x) for name, x in params.items() if name not in operation.parameters}
     contract = Contract(range, max_length, masks, scalars)
     whole_number("seed", seed, least=0)

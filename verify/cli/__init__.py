@@ -12,7 +12,7 @@ from verify.cli.common import Commands
 def main() -> None:
     """Verify the mathematics of deep learning, and audit your own numerics.
 
-    Exit status: 0 for pass or warn, 1 for fail, 2 for a wrong call or unreadable input.
+    Exit status: 0 for pass or warn, 1 for fail, 2 for a wrong call or any other error.
     """
 
 

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import click
@@ -43,6 +43,18 @@ def run(
 
     if html_path:
         from verify.reports.html import specification_page
+    write: Callable[[Sequence[runner.Outcome]], None] = files.writer(
+        {
+            "the JSON report": (
+                json_path,
+                lambda x: files.json_bytes(suite.as_json(x, seed, thorough)),
+            ),
+            "the HTML report": (
+                html_path,
+                lambda x: specification_page(x, seed, thorough).encode(),
+            ),
+        }
+    )
     entries = catalog.select(names)
     jobs = jobs if len(entries) > 8 else 1  # starting a process takes longer than a few claims
     with progress("Verifying", len(entries)) as advance:
@@ -54,11 +66,8 @@ def run(
             jobs=jobs,
             on_outcome=lambda _: advance(),
         )
+    write(outcomes)
     suite.print_outcomes(console(), outcomes)
-    if json_path:
-        files.write_json(json_path, suite.as_json(outcomes, seed, thorough))
-    if html_path:
-        files.write_whole(html_path, specification_page(outcomes, seed, thorough).encode())
     raise SystemExit(0 if all(outcome.holds for outcome in outcomes) else 1)
 
 

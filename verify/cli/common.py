@@ -1,6 +1,7 @@
 """Options and plumbing that the subcommands share."""
 
 import os
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,22 +9,40 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from verify.cli.streams import guarded_streams, is_redirected_to
 from verify.errors import UsageError, unknown
+from verify.reports.paths import require_outputs
+from verify.reports.quoting import one_line, quoted
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 
 class Commands(click.Group):
+    """Status 1 means that something was judged and failed, so no error may end in it."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with guarded_streams():
+            try:
+                return super().main(*args, **kwargs)
+            except UsageError as error:
+                first, _, rest = str(error).partition("\n")
+                click.echo(f"Error: {one_line(first, 20_000)}\n{quoted(rest)}".rstrip(), err=True)
+            except OSError as error:
+                click.echo(f"Error: {one_line(str(error))}", err=True)
+            except Exception:
+                click.echo("Error: dlverify itself failed, and gave no verdict.", err=True)
+                click.echo(quoted(traceback.format_exc()), err=True)
+        raise SystemExit(2)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except UsageError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(2)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
+        except EOFError as error:  # Click would take it for the end of a prompt
+            raise RuntimeError("A file or connection ended early.") from error
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in self.commands and not args[0].startswith("-"):
@@ -32,16 +51,16 @@ class Commands(click.Group):
 
 
 class OutputPath(click.Path):
-    """A file to write, whose folder is checked before any long work starts."""
+    """A file to write. The function that is to write it compares it with the other files."""
 
     def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, readable=False, path_type=Path)
+        super().__init__(dir_okay=False)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from verify.reports.files import require_folder
-
-        require_folder(Path(value))
-        return super().convert(value, param, ctx)
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        require_outputs({"the output": value or os.curdir})
+        if is_redirected_to(value):
+            raise UsageError(f"Cannot write the output to {value}: standard output goes there too.")
+        return Path(value)
 
 
 seed_option = click.option(

@@ -48,10 +48,7 @@ def check(
     `operation` if it is your own. A file that cannot be used raises `UsageError`. The other
     keywords are those of `audit`.
     """
-    write, judge = report_writer(json, html, "check"), Judge(budget)
-    for report_path in filter(None, (json, html)):
-        if Path(report_path).resolve() in (Path(inputs).resolve(), Path(outputs).resolve()):
-            raise UsageError(f"The report would overwrite {report_path}.")
+    write, judge = report_writer(json, html, "check", [inputs, outputs]), Judge(budget)
     questions, answers = tensors.read(Path(inputs)), tensors.read(Path(outputs))
     if is_inputs(answers) and not is_inputs(questions):
         raise UsageError(f"The files are swapped: {outputs} holds the inputs, so give it first.")

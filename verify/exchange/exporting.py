@@ -15,7 +15,7 @@ from verify.errors import UsageError, whole_number
 from verify.exchange import tensors
 from verify.exchange.manifest import Manifest, source_of
 from verify.operation import Domain, Operation
-from verify.reports.files import require_folder
+from verify.reports.paths import require_outputs, source_files
 from verify.search.cases import cases
 
 
@@ -52,7 +52,7 @@ def export(
     scalars = {name: float(x) for name, x in params.items() if name not in chosen.parameters}
     contract, precision = Contract(range, max_length, masks, scalars), dtype_named(dtype)
     whole_number("seed", seed, least=0)
-    require_folder(Path(path))
+    require_outputs({"the inputs": path}, source_files(chosen.formula))
     exported: dict[str, dict[str, Array]] = {}
     for case in cases(chosen, precision, "value", contract, seed, thin=not chosen.reference):
         # One rank for every case spares the other program a loop, and answers of rank 0.

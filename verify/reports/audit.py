@@ -1,11 +1,8 @@
 """An audit's report, as text and as JSON."""
 
-import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,36 +11,31 @@ from rich.text import Text
 from verify.dtypes import DTYPES
 from verify.judging.findings import Example, Finding, Report, Section
 from verify.reports.arrays import as_glance, as_number
-from verify.reports.files import SCHEMA, require_folder, versions, write_json, write_whole
+from verify.reports.files import SCHEMA, json_bytes, versions, writer
+from verify.reports.paths import FilePath
+from verify.reports.quoting import one_line, printable, quoted
 
 COLORS = {"pass": "green", "warn": "yellow", "fail": "red"}
 _LONGEST_REPRODUCER = 6000
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WIDTH = 100
 
 
-def printable(text: str) -> str:
-    """A subject's own text must not steer the terminal."""
-    escaped = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
-    return escaped.encode(errors="backslashreplace").decode()
-
-
 def report_writer(
-    json: str | PathLike[str] | None, html: str | PathLike[str] | None, command: str = "audit"
+    json: FilePath | None,
+    html: FilePath | None,
+    command: str = "audit",
+    inputs: Iterable[FilePath] = (),
 ) -> Callable[[Report], None]:
-    """Checks now that the files can be written, so that no long work is wasted."""
-    for path in filter(None, (json, html)):
-        require_folder(Path(path))
+    """`inputs` are the files that are read, which no report may replace."""
     if html:
         from verify.reports.html import audit_page
-
-    def write(report: Report) -> None:
-        if json:
-            write_json(Path(json), as_json(report, command))
-        if html:
-            write_whole(Path(html), audit_page(report).encode(errors="backslashreplace"))
-
-    return write
+    return writer(
+        {
+            "the JSON report": (json, lambda report: json_bytes(as_json(report, command))),
+            "the HTML report": (html, lambda report: audit_page(report).encode()),
+        },
+        inputs,
+    )
 
 
 def as_json(report: Report, command: str = "audit") -> dict[str, Any]:
@@ -81,25 +73,25 @@ def as_text(report: Report) -> Text:
     how += [f"{name}={value:g}" for name, value in report.parameters.items()]
     how += [f"budget {report.budget:g}"] if report.budget else []
     title = f"{report.operation}: {report.subject}" + (f" ({', '.join(how)})" if how else "")
-    text.append(printable(title) + "\n", "bold")
+    text.append(one_line(title) + "\n", "bold")
     told: set[tuple[str, str, str]] = set()
     for finding in report.findings:
         key = (finding.check, finding.kind, finding.verdict)
         brief = key in told or finding.verdict != report.verdict
         told.add(key)
         text.append(f"\n{finding.verdict.upper()}", f"bold {COLORS[finding.verdict]}")
-        heading = f"{finding.dtype} {finding.check}: {finding.summary}"
+        heading = f"{finding.dtype} {finding.check}: {one_line(finding.summary)}"
         text.append(printable(f"  {heading}\n"), "bold")
         text.append(printable("".join(f"{line}\n" for line in _details(finding, brief))))
     text.append("\n")
     for section in report.sections:
         text.append(f"{section.dtype:9}{section.check:10}")
         text.append(f"{section.status:6}", COLORS.get(section.status, "dim"))
-        text.append(printable(f" {'; '.join(_remarks(section))}".rstrip()) + "\n")
+        text.append(f" {'; '.join(_remarks(section))}".rstrip() + "\n")
         text.append("".join(f"  {line}\n" for line in peak_lines(section)))
     if report.excluded:
         text.append(f"Excluded, as asked: {'; '.join(report.excluded)}.\n")
-    text.append("".join(f"{note}\n" for note in report.notes))
+    text.append("".join(f"{one_line(note)}\n" for note in report.notes))
     counts = [sum(f.verdict == verdict for f in report.findings) for verdict in ("fail", "warn")]
     words = zip(counts, ("failure", "warning"), strict=True)
     tally = ", ".join(f"{n} {word}{'s' * (n != 1)}" for n, word in words if n)
@@ -114,7 +106,7 @@ def _remarks(section: Section) -> Iterator[str]:
     if section.status == "pass" and section.largest_excess is not None and not section.peaks:
         yield f"largest error {section.largest_excess:.2g} of the allowed"
     yield from section.regions
-    yield from (note[0].lower() + note[1:].removesuffix(".") for note in section.notes)
+    yield from (one_line(note[:1].lower() + note[1:].removesuffix(".")) for note in section.notes)
 
 
 def peak_lines(section: Section) -> Iterator[str]:
@@ -147,7 +139,7 @@ def _details(finding: Finding, brief: bool) -> Iterator[str]:
         yield from _labeled("worst", "\n".join(describe(finding.worst, finding)))
     yield from _labeled("cause", finding.cause or "", wrap=True)
     yield from _labeled("remedy", finding.remedy or "", wrap=True)
-    yield from _labeled("traceback", finding.traceback or "")
+    yield from _labeled("traceback", quoted(finding.traceback or ""))
     if finding.reproducer and len(finding.reproducer) > _LONGEST_REPRODUCER:
         yield from _labeled(
             "reproduce", "The script is long: see the finding's `reproducer` (--json)."
@@ -169,7 +161,7 @@ def describe(example: Example, finding: Finding) -> Iterator[str]:
         for name, x in named
         if x is not None
     ]
-    place = f"  ({example.origin})" if example.origin else ""
+    place = f"  ({one_line(example.origin)})" if example.origin else ""
     yield (", " if sum(map(len, shown)) < 80 else "\n").join(shown) + place
     if example.got is None or example.index is None:
         return

@@ -4,17 +4,21 @@ import json
 import math
 import os
 import platform
-from collections.abc import Iterable, Mapping
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from verify import __version__
 from verify.errors import UsageError
+from verify.reports.paths import FilePath, require_outputs
 
 SCHEMA = 1
+T = TypeVar("T")
 
 
 def versions(distributions: Iterable[str] = ()) -> dict[str, str]:
@@ -34,26 +38,47 @@ def strict(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def require_folder(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise UsageError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+def json_bytes(document: Mapping[str, Any]) -> bytes:
+    return (json.dumps(strict(document), indent=1, allow_nan=False) + "\n").encode()
 
 
-def write_json(path: Path, document: Mapping[str, Any]) -> None:
-    write_whole(path, (json.dumps(strict(document), indent=1, allow_nan=False) + "\n").encode())
-
-
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: FilePath, content: bytes) -> None:
+    """Makes any missing folder. A file that is replaced keeps its permissions."""
     try:
-        if path.exists() and not path.is_file():  # a pipe or device cannot be replaced
-            path.write_bytes(content)
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device cannot be replaced
+            Path(path).write_bytes(content)
             return
-        target = path.resolve()
-        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex[:12]}.partial")
         try:
             partial.write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def writer(
+    outputs: Mapping[str, tuple[FilePath | None, Callable[[T], bytes]]],
+    inputs: Iterable[FilePath | None] = (),
+) -> Callable[[T], None]:
+    """A function that writes a result to each output, given as its path and how to render it.
+
+    The paths are checked now, so that no long work is wasted.
+    """
+    paths = {what: path for what, (path, _) in outputs.items() if path}
+    inputs = list(inputs) if paths else []
+    require_outputs(paths, inputs)
+
+    def write(result: T) -> None:
+        for path, render in outputs.values():
+            if path:
+                # Where case is ignored, two names prove to be one file only once it exists.
+                require_outputs(paths, inputs)
+                write_whole(path, render(result))
+
+    return write

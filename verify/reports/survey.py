@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import groupby
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
 from verify.judging.findings import Finding
-from verify.reports.audit import COLORS, describe, finding_record, printable, section_record
-from verify.reports.files import SCHEMA, require_folder, versions, write_json, write_whole
+from verify.reports.audit import COLORS, describe, finding_record, section_record
+from verify.reports.files import SCHEMA, json_bytes, versions, writer
+from verify.reports.paths import FilePath
+from verify.reports.quoting import one_line, printable
 from verify.surveying.results import Cell, Comparison, Survey
 
 SHORT_DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -24,21 +24,18 @@ _WIDTH = 100
 
 
 def survey_writer(
-    json: str | PathLike[str] | None, html: str | PathLike[str] | None
+    json: FilePath | None, html: FilePath | None, baseline: FilePath | None
 ) -> Callable[[Survey], None]:
-    """Checks now that the files can be written, so that no long work is wasted."""
-    for path in filter(None, (json, html)):
-        require_folder(Path(path))
+    """`baseline` is the one that is read, which no report may replace."""
     if html:
         from verify.reports.html import survey_page
-
-    def write(survey: Survey) -> None:
-        if json:
-            write_json(Path(json), as_json(survey))
-        if html:
-            write_whole(Path(html), survey_page(survey).encode(errors="backslashreplace"))
-
-    return write
+    return writer(
+        {
+            "the JSON report": (json, lambda survey: json_bytes(as_json(survey))),
+            "the HTML report": (html, lambda survey: survey_page(survey).encode()),
+        },
+        [baseline],
+    )
 
 
 def as_json(survey: Survey) -> dict[str, Any]:
@@ -104,7 +101,7 @@ def _failure(found: list[tuple[Cell, Finding]]) -> Text:
         dtypes = ", ".join(dict.fromkeys(f.dtype for _, f in pairs))
         text.append("FAIL", "bold red")
         text.append(f"  {cell.library} {cell.operation} {check} in {dtypes}\n", "bold")
-        lines = [cell.call.splitlines()[-1], f"{finding.dtype}: {finding.summary}"]
+        lines = [cell.call.splitlines()[-1], f"{finding.dtype}: {one_line(finding.summary)}"]
         lines += describe(finding.worst, finding)
         if note := cell.trade_off_for(finding):
             lines += textwrap.wrap(f"A documented trade-off: {note}", _WIDTH - 6)
@@ -129,7 +126,7 @@ def _matrix(survey: Survey, columns: list[tuple[str, str]]) -> Text:
     titles, heads, widths = "", "", []
     for library in survey.libraries:
         if dtypes := [SHORT_DTYPES[dtype] for name, dtype in columns if name == library.name]:
-            title = printable(f"{library.name} {library.version or ''}")
+            title = one_line(f"{library.name} {library.version or ''}")
             before = _CELL_WIDTH * (len(dtypes) - 1)
             own = [_CELL_WIDTH] * (len(dtypes) - 1) + [max(len(title) - before, _CELL_WIDTH) + 2]
             titles += title.ljust(sum(own))
@@ -151,10 +148,11 @@ def _matrix(survey: Survey, columns: list[tuple[str, str]]) -> Text:
 def _remarks(survey: Survey) -> Iterator[str]:
     for library in survey.libraries:
         if library.problem:
-            yield f"{library.name} was not surveyed. {library.problem}"
+            yield f"{library.name} was not surveyed. {one_line(library.problem)}"
     for cell in survey.cells:
         if cell.status == "error":
-            yield f"{cell.library} {cell.operation} {cell.dtype} was not judged. {cell.problem}"
+            problem = one_line(cell.problem or "")
+            yield f"{cell.library} {cell.operation} {cell.dtype} was not judged. {problem}"
     noted = {(c.library, c.operation): c.trade_off for c in survey.cells if c.is_trade_off}
     for (name, operation), trade_off in noted.items():
         assert trade_off
@@ -165,16 +163,16 @@ def _remarks(survey: Survey) -> Iterator[str]:
 
 
 def _comparison(comparison: Comparison) -> Text:
-    text = Text(printable(f"\nAgainst {comparison.baseline}:\n"))
+    text = Text(f"\nAgainst {one_line(comparison.baseline)}:\n")
     for label, color, changes in (
         ("WORSE", "bold red", comparison.worse),
         ("better", "green", comparison.better),
     ):
         for change in changes:
-            text.append(f"  {label:8}", color).append(printable(f"{change}\n"))
+            text.append(f"  {label:8}", color).append(f"{one_line(str(change))}\n")
     if not (comparison.worse or comparison.better):
         text.append("  No change.\n")
-    return text.append(printable("".join(f"  {note}\n" for note in comparison.notes)))
+    return text.append("".join(f"  {one_line(note)}\n" for note in comparison.notes))
 
 
 def _summary(survey: Survey) -> Text:

@@ -69,7 +69,7 @@ def survey(
     positive_number("timeout", timeout)
     if jobs is not None:
         whole_number("jobs", jobs, least=1)
-    write = survey_writer(json, html)
+    write = survey_writer(json, html, baseline)
     old = None if baseline is None else baselines.read(Path(baseline))
     if old and not any(map(scope.includes, old.checks)):
         raise UsageError(f"The baseline {baseline} judged nothing that this survey asks for.")

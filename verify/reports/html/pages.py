@@ -7,8 +7,9 @@ import jinja2
 
 from verify import __version__
 from verify.judging.findings import Finding
-from verify.reports.audit import describe, peak_lines, printable
+from verify.reports.audit import describe, peak_lines
 from verify.reports.html.notation import typeset_text
+from verify.reports.quoting import one_line, printable, quoted
 
 
 def counted(count: int, noun: str) -> str:
@@ -28,7 +29,9 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.filters.update(counted=counted, tally=tally, typeset=typeset_text)
+_ENVIRONMENT.filters.update(
+    counted=counted, one_line=one_line, quoted=quoted, tally=tally, typeset=typeset_text
+)
 _ENVIRONMENT.globals.update(describe=describe, peak_lines=peak_lines, version=__version__)
 
 

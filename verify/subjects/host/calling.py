@@ -22,6 +22,7 @@ from .frameworks import (
 )
 
 _AXIS_NAMES = ("axis", "dim")
+_LONGEST_MESSAGE = 4000
 
 
 class _NotAnArray(Exception):
@@ -122,12 +123,22 @@ def raised(error: BaseException) -> dict[str, Any]:
     trace = traceback.TracebackException.from_exception(error)
     ours = os.path.dirname(os.path.dirname(__file__))
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
+    message, link = f"{type(error).__name__}: {_abridged(str(trace))}", trace
+    while len(str(link)) <= _LONGEST_MESSAGE and (earlier := link.__cause__ or link.__context__):
+        link = earlier
+    # Formatting goes through a message line by line, and an audit makes hundreds of calls.
+    is_long = len(str(link)) > _LONGEST_MESSAGE
+    lines = [*trace.stack.format(), f"{message}\n"] if is_long else trace.format()
     return {
         "kind": "crash" if isinstance(error, SystemExit) else "exception",
-        "message": f"It raised {type(error).__name__}: {error}",
-        "traceback": "".join(trace.format()),
+        "message": f"It raised {message}",
+        "traceback": _abridged("".join(lines), 5 * _LONGEST_MESSAGE),
         "exception": [kind.__name__ for kind in type(error).__mro__],
     }
+
+
+def _abridged(text: str, limit: int = _LONGEST_MESSAGE) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
 
 
 def _copied(result: Any) -> Any:
