@@ -6,10 +6,16 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, fmpq
+from flint import arb, ctx, fmpq
 
 from spec.arithmetic import Array
-from verify.formulas.graph import Node, fold
+from verify.formulas.graph import Node, fold, steps
+from verify.formulas.intervals import Interval, enclose
+from verify.oracle.arb import PRECISIONS
+
+_AMPLIFYING = ("exp", "expm1", "sinh", "cosh", "sin", "cos")
+"""Each turns an absolute error in its argument into a relative one."""
+_HUGE = 2.0**1000
 
 
 def _by_sign(switch: Any, negative: Any, zero: Any, positive: Any) -> Any:
@@ -67,8 +73,33 @@ _STEPS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(root: Node, x: Array, blur: Array = None) -> Array:
-    """For an array of balls. Constants that are not exact are uncertain by `blur`."""
+    """For an array of balls. Constants that are not exact are uncertain by `blur`.
 
+    At a high precision, where time is dear, a hopeless point is NaN at once. It is not judged.
+    """
+    if ctx.prec <= PRECISIONS[1]:
+        return _evaluate(root, x, blur)
+    kept, result = ~_hopeless(root, x), np.full(x.shape, arb.nan(), object)
+    result[kept] = _evaluate(root, x[kept], None if blur is None else blur[kept])
+    return result
+
+
+def _hopeless(root: Node, x: Array) -> Array:
+    """Where an exponent or an angle leaves float64's range, and that blurs the whole result.
+
+    A function of such an argument needs as many bits as the argument has before its point: for
+    sin(exp(exp(22))), five billion.
+    """
+    inner = steps([step.args[0] for step in steps([root]) if step.step in _AMPLIFYING])
+    points, found = np.asarray(x, np.float64), np.zeros(x.shape, bool)
+    for step, (low, high) in zip(inner, enclose(inner, Interval(points, points)), strict=True):
+        found |= (low > _HUGE) | (high < -_HUGE) | ((step.step == "exp") & (high < 1 / _HUGE))
+    with ctx.workprec(PRECISIONS[0]):
+        found[found] = [not ball.rad() < 1 for ball in _evaluate(root, x[found], None)]
+    return found
+
+
+def _evaluate(root: Node, x: Array, blur: Array) -> Array:
     def rule(step: Node, *args: Array) -> Array:
         if step.step == "power":
             return np.frompyfunc(lambda u: _power(u, step.number), 1, 1)(*args)
