@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from verify.siblings import require_own_packages
+from verify.underflow import with_gradual_underflow
 
 if TYPE_CHECKING:
     from verify import strategies
@@ -60,6 +61,7 @@ _HOMES = {
 require_own_packages()
 
 
+@with_gradual_underflow  # constants are computed on import
 def __getattr__(name: str) -> Any:
     if name in __all__:
         require_own_packages()  # the path may have changed since this module was imported

@@ -22,11 +22,13 @@ from verify.judging.long_rows import LONGEST_HELD, Unfit, judge_long_rows
 from verify.operation import Domain, Layout, Operation, users_code
 from verify.operations import operation_named
 from verify.subjects.host.frameworks import as_numpy, is_real
+from verify.underflow import with_gradual_underflow
 
 _BLOCK = 2**16
 """Values judged at once: few enough for the temporaries to stay in the cache."""
 
 
+@with_gradual_underflow
 def assert_accurate(
     operation: str | Operation,
     inputs: Sequence[Any],

@@ -8,24 +8,31 @@ from os import PathLike
 from typing import Any, cast
 
 from verify.contract import Contract
+from verify.controls import Controls
+from verify.coverage import Coverage
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError, unknown, whole_number
-from verify.examination import FATAL, Examination
-from verify.judging.findings import Report, Section
+from verify.examination import FATAL, Examination, Observer
+from verify.judging.findings import Example, Finding, Report, Section
 from verify.judging.judge import Judge
 from verify.operation import Operation
 from verify.operations import operation_named
+from verify.reports.assertion import brief
 from verify.reports.audit import report_writer
 from verify.reports.paths import source_files
 from verify.search.cases import cases
 from verify.subjects.subject import DEFAULT_TIMEOUT, Function, Subject, Target
+from verify.subjects.width import fixed_width
 from verify.sweep.examination import Sweep, Sweeper, require_sweepable
 from verify.sweep.screen import Question
+from verify.underflow import with_gradual_underflow
+from verify.variations import Layouts, Training
 
 CHECKS = ("value", "gradient")
 DEFAULT_DTYPES = ("float32", "float64")
 
 
+@with_gradual_underflow
 def audit(
     operation: str | Operation | Function | None = None,
     function: Function | None = None,
@@ -41,7 +48,10 @@ def audit(
     device: Any = None,
     range: tuple[float, float] | None = None,
     max_length: int | None = None,
+    width: int | None = None,
+    max_rows: int | None = None,
     masks: bool = True,
+    overwrites: Iterable[str] | None = None,
     budget: float | None = None,
     strict: bool = False,
     exhaustive: bool = False,
@@ -63,7 +73,7 @@ def audit(
     framework:
         "numpy", "autograd", "torch" or "jax". It is inferred where that is certain.
     dtypes:
-        Names or dtypes; float32 and float64 by default.
+        Names or dtypes; float32 and float64 by default. One that is named and never runs fails.
     checks:
         "value" and "gradient". By default both, if the subject has a gradient.
     vjp:
@@ -72,8 +82,12 @@ def audit(
         Keywords for the subject, and parameters of the operation such as `eps`.
     device:
         For PyTorch and JAX, such as "cuda".
-    range, max_length, masks:
+    range, max_length, max_rows, masks:
         The subject's contract: what these exclude is not tried.
+    width:
+        The only length of row that the subject takes. For a layer, it is found by trying.
+    overwrites:
+        The arguments, or "upstream", that the subject changes on purpose.
     budget:
         How many roundings are allowed: 16 by default, and 4 in 16 bits.
     strict:
@@ -101,10 +115,13 @@ def audit(
     operation = chosen_operation(operation, formula, scale).with_parameters(params)
     write = report_writer(json, html, inputs=source_files(function, vjp, operation.formula))
     scalars = {name: float(x) for name, x in params.items() if name not in operation.parameters}
-    contract = Contract(range, max_length, masks, scalars)
+    contract = Contract(range, max_length, masks, scalars, width, max_rows)
     whole_number("seed", seed, least=0)
-    target = Target(function, vjp, framework, kwargs or {}, device and str(device), timeout)
-    judge = Judge(budget, screens=not target.is_reference)
+    changed = tuple(_listed("overwrites", overwrites or None))
+    target = Target(
+        function, vjp, framework, kwargs or {}, device and str(device), timeout, changed
+    )
+    judge = Judge(budget)
     sweeper = Sweeper(jobs, executor)
     named = _listed("dtypes", dtypes) or (("float32",) if exhaustive else DEFAULT_DTYPES)
     formats = list(dict.fromkeys(map(dtype_named, named)))
@@ -114,6 +131,9 @@ def audit(
         asked = asked or list(CHECKS[: 1 + (vjp is not None)])
     probe = next(cases(operation, _likeliest(formats), "value", contract, seed, thin=True), None)
     with Subject(target, operation, probe) as subject:
+        judge, fitted = replace(judge, screens=not subject.is_reference), contract
+        if probe and operation.acts_on_rows and not width:
+            fitted = replace(contract, width=fixed_width(subject, probe))
         chosen = _available_checks(operation, subject, asked)
         plan = [(dtype, check) for dtype in formats for check in chosen]
         sections: list[Section] = []
@@ -125,7 +145,7 @@ def audit(
                 sections.append(Section(dtype.name, check, "not-run", notes=("It stopped early.",)))
                 continue
             swept = sweeper if exhaustive and dtype.name == "float32" else None
-            examine = partial(_examine, subject, operation, dtype, check, contract, seed, swept)
+            examine = partial(_examine, subject, operation, dtype, check, fitted, seed, swept)
             sections.append(judge.presiding_over(examine))
             on_progress(len(sections) / len(plan))
     report = Report(
@@ -140,21 +160,30 @@ def audit(
         tuple(contract.exclusions(operation)),
         (
             *contract.idle_limits(operation),
-            *_untried(operation, chosen, asked, max_length),
+            *[f"It takes rows of {fitted.width} alone, and was audited there."]
+            * (fitted.width != width),
+            *[f"It was allowed to overwrite {' and '.join(changed)}."] * bool(changed),
+            *_untried(operation, chosen, asked),
             *blind_spots(sections, budget),
         ),
     )
     _require_evidence(report)
+    report = replace(report, sections=tuple(_with_omissions(report, dtypes is not None)))
     write(report)
     return report
 
 
 def assert_conforms(operation: str | Operation, function: Function, **options: Any) -> Report:
-    """`audit`, raising AssertionError with the report on a failure (or a warning, if `strict`)."""
+    """`audit`, raising AssertionError on a failure (or a warning, if `strict`).
+
+    The error's message is the worst finding, and its attribute `report` the whole report.
+    """
     __tracebackhide__ = True  # pytest then points at the caller
     report = audit(operation, function, **options)
     if not report.conforms:
-        raise AssertionError(str(report))
+        error = AssertionError(brief(report))
+        error.report = report  # type: ignore[attr-defined]
+        raise error
     return report
 
 
@@ -183,10 +212,15 @@ def _examine(
     reference = operation.reference if check == "value" else operation.reference_vjp
     screened = judge.screens and (reference or (operation.bound is None and operation.acts_on_rows))
     found = cases(operation, dtype, check, contract, seed, thin=not screened)
+    observers: list[Observer] = [Controls(subject, judge), Coverage()]
+    if subject.framework != "jax":  # its arrays have no strides
+        observers.append(Layouts(subject, judge, contract))
+    if check == "value" and subject.framework != "numpy" and operation.differentiated:
+        observers.append(Training(subject, judge, contract))
     examination = (
-        Sweep(subject, Question(operation, check, judge), contract, sweeper)
+        Sweep(subject, Question(operation, check, judge), contract, sweeper, observers)
         if sweeper
-        else Examination(subject, judge, contract)
+        else Examination(subject, judge, contract, observers)
     )
     section = examination.run(found, dtype.name, check)
     if section.status == "pass" and not section.judged:
@@ -229,13 +263,9 @@ def _available_checks(operation: Operation, subject: Subject, asked: list[str]) 
     return asked or list(CHECKS[: 1 + (subject.differentiates and operation.differentiated > 0)])
 
 
-def _untried(
-    operation: Operation, chosen: list[str], asked: list[str], max_length: int | None
-) -> Iterable[str]:
+def _untried(operation: Operation, chosen: list[str], asked: list[str]) -> Iterable[str]:
     if operation.differentiated and not asked and "gradient" not in chosen:
         yield "The gradient was not checked: name a backward with --vjp."
-    if operation.acts_on_rows and max_length and max_length > 2**17:
-        yield f"No row longer than {2**17} is ever tried."
 
 
 def blind_spots(sections: list[Section], budget: float | None) -> Iterable[str]:
@@ -258,3 +288,28 @@ def _require_evidence(report: Report) -> None:
         ]
         reasons += [finding.summary for finding in report.findings]
         raise UsageError(f"Nothing was judged. {' '.join(dict.fromkeys(reasons))}")
+
+
+def _with_omissions(report: Report, dtypes_were_named: bool) -> Iterable[Section]:
+    """What never ran is no pass. Only a default dtype is excused, if the check ran in another."""
+    ran = {section.check for section in report.sections if section.judged}
+    stopped = any(finding.kind in FATAL for finding in report.findings)
+    for section in report.sections:
+        is_excused = stopped or (section.check in ran and not dtypes_were_named)
+        if section.status not in ("unsupported", "not-run") or section.findings or is_excused:
+            yield section
+            continue
+        omission = Finding(
+            (),
+            operation=report.operation,
+            verdict="fail",
+            kind=section.status,
+            check=section.check,
+            dtype=section.dtype,
+            arguments=(),
+            summary=" ".join(["It never ran.", *section.notes]),
+            count=0,
+            worst=Example(()),
+            remedy="If that is meant, leave it out of --dtype or --check.",
+        )
+        yield replace(section, findings=(omission,))

@@ -8,6 +8,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.errors import unknown
+from verify.underflow import with_gradual_underflow
 
 WORKING_LIMIT = 2.0**40
 
@@ -62,10 +63,12 @@ class Dtype:
         return next((d for d in decimals if self.round(d) == value), float(value))
 
 
+@with_gradual_underflow
 def _described(scalar_type: Any) -> Dtype:
     info = ml_dtypes.finfo(scalar_type)  # type: ignore[no-untyped-call]
-    limits = (info.max, info.smallest_normal, info.smallest_subnormal)
-    return Dtype(str(info.dtype), info.bits, float(info.eps) / 2, *map(float, limits))
+    # The library's own smallest subnormal is 0 if it was first asked for while they were flushed.
+    largest, normal, eps = map(float, (info.max, info.smallest_normal, info.eps))
+    return Dtype(str(info.dtype), info.bits, eps / 2, largest, normal, normal * eps)
 
 
 DTYPES = {

@@ -1,10 +1,12 @@
 """Runs a subject on the cases of one check in one dtype, and investigates what goes wrong."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
+from spec.arithmetic import Array
 from verify.case import Case
 from verify.contract import Contract
 from verify.diagnosis.conclusion import Investigator, conclude, finding
@@ -18,7 +20,7 @@ from verify.judging.ledger import CLEARLY_WRONG, KINDS, Ledger, Sighting, kinds_
 from verify.operation import Domain
 from verify.reports.reproducer import script
 from verify.search.shrink import Shrinker, resized
-from verify.subjects.subject import CallError, Reply, Subject
+from verify.subjects.subject import CallError, Mode, Reply, Subject
 
 _REPEATED_UP_TO = 2**14
 """Calls with at most this many input values are made twice."""
@@ -27,7 +29,10 @@ _REFUSALS = 5
 _SHRINKING_CALLS = {"fail": 48, "warn": 10}
 FATAL = ("crash", "hang")
 _REMEDIES = {
-    "changed-input": Diagnosis("An operation in place, such as -= or out=.", "Work on a copy."),
+    "changed-input": Diagnosis(
+        "An operation in place, such as -= or out=.",
+        "Work on a copy. If it is meant, name the argument with --overwrites.",
+    ),
     "nondeterministic": Diagnosis("Randomness, state kept between calls, or unwritten memory.", ""),
 }
 
@@ -41,39 +46,78 @@ class _ErrorGroup:
     extent: Extent = field(default_factory=Extent)
 
 
+class Observer(Protocol):
+    """It is shown each call of the search that went well, and may make calls of its own."""
+
+    @property
+    def is_stopped(self) -> bool: ...
+
+    def see(self, case: Case, got: Array) -> None: ...
+
+    def amend(self, section: Section) -> Section: ...
+
+
 class Examination(Investigator):
     """A subclass that makes calls of its own passes them to `record`, until `is_stopped`."""
 
-    def __init__(self, subject: Subject, judge: Judge, contract: Contract) -> None:
+    mode: Mode = None
+
+    def __init__(
+        self, subject: Subject, judge: Judge, contract: Contract, observers: Sequence[Observer] = ()
+    ) -> None:
         super().__init__()
         self.subject, self.contract = subject, contract
         self.ledger = Ledger(judge)
+        self._observers = observers
         self._errors: dict[tuple[str, Verdict], _ErrorGroup] = {}
+        self._untransferred: list[str] = []
+
+    def call(self, case: Case) -> Reply:
+        return self.subject(case, self.mode)
 
     def run(self, cases: Iterable[Case], dtype: str, check: str) -> Section:
         refusals: list[str] = []
-        short = []
+        short, turn = [], -1
         for turn, case in enumerate(cases):
-            reply = self.subject(case)
-            if reply.error and reply.error.refuses_dtype and len(refusals) == turn:
+            reply = self.call(case)
+            if (
+                len(refusals) == turn
+                and reply.error
+                and self.subject.refuses_dtype(case, reply.error)
+            ):
                 refusals.append(reply.error.message.splitlines()[0])
                 if len(refusals) == _REFUSALS:
-                    return Section(dtype, check, "unsupported", notes=(refusals[0],))
+                    break
             self.record(case, reply)
+            for observer in self._observers if reply.got is not None else ():
+                if not self.is_stopped:
+                    observer.see(case, reply.got)
             if self.is_stopped:
                 break
             if case.size <= 2**15 and case.count >= 48:
                 short.append(case)
+        if len(refusals) == turn + 1 > 0:
+            return Section(dtype, check, "unsupported", notes=(refusals[0],))
         self._probe_the_edge(short)
+        section = self.conclusion(dtype, check)
+        for observer in self._observers if section.judged else ():
+            section = observer.amend(section)
+        return section
+
+    def conclusion(self, dtype: str, check: str) -> Section:
         others = [self._finding(verdict, seen) for (_, verdict), seen in self._errors.items()]
         section = conclude(self.ledger, dtype, check, self, others)
-        if self.result_dtype in (None, dtype):
-            return section
-        return replace(section, notes=(f"The results had dtype {self.result_dtype}.",))
+        notes = list(section.notes)
+        if self.result_dtype not in (None, dtype):
+            notes.append(f"The results had dtype {self.result_dtype}.")
+        if skipped := self._untransferred:
+            notes.append(f"Calls not made: {len(skipped)}. {skipped[0]}")
+        return replace(section, notes=tuple(notes))
 
     @property
     def is_stopped(self) -> bool:
-        return any(kind in FATAL for kind, _ in self._errors)
+        is_fatal = any(kind in FATAL for kind, _ in self._errors)
+        return is_fatal or any(observer.is_stopped for observer in self._observers)
 
     def _probe_the_edge(self, cases: list[Case]) -> None:
         """If only large inputs fail, tries the others again just under the smallest that did.
@@ -88,29 +132,32 @@ class Examination(Investigator):
                 valid = moved.judgeable & moved.in_working_range & self.contract.admits(moved)
                 if valid.any() and not self.is_stopped:
                     moved = moved.take(np.flatnonzero(valid))
-                    self.record(moved, self.subject(moved))
+                    self.record(moved, self.call(moved))
             if not self.ledger.bad["fail"].from_one < 0.8 * edge:
                 return
 
     def record(self, case: Case, reply: Reply) -> None:
         if reply.error:
-            self._note(case, reply.error, _verdict_for(reply.error, case))
+            self.note(case, reply.error, _verdict_for(reply.error, case))
         if reply.got is None:
             return
         self.result_dtype = self.result_dtype or reply.dtype
         first = self.ledger.record(case, reply.got)
         if case.size > _REPEATED_UP_TO or reply.error:
             return
-        again = self.subject(case)
+        again = self.call(case)
         if again.error:
-            self._note(case, again.error, _verdict_for(again.error, case))
+            self.note(case, again.error, _verdict_for(again.error, case))
         elif not np.array_equal(again.got, reply.got, equal_nan=True):
             kinds = np.append(kinds_of(first), kinds_of(self.ledger.record(case, again.got)))
             fails = any(KINDS[kind][1] == "fail" for kind in np.unique(kinds))
             error = CallError("nondeterministic", "The same call gave different answers.")
-            self._note(case, error, "fail" if fails else "warn")
+            self.note(case, error, "fail" if fails else "warn")
 
-    def _note(self, case: Case, error: CallError, verdict: Verdict) -> None:
+    def note(self, case: Case, error: CallError, verdict: Verdict) -> None:
+        if error.kind == "transfer":
+            self._untransferred.append(error.message.splitlines()[0])
+            return
         group = self._errors.setdefault((error.kind, verdict), _ErrorGroup(case, error))
         group.extent.add(case, np.arange(case.count))
         if (case.length, case.size) < (group.case.length, group.case.size) and (
@@ -134,7 +181,7 @@ class Examination(Investigator):
 
         def recurs(candidate: Case) -> bool:
             nonlocal error
-            seen = self.subject(candidate).error
+            seen = self.call(candidate).error
             if seen is None or seen.kind != error.kind:
                 return False
             error = seen
@@ -145,7 +192,7 @@ class Examination(Investigator):
         shrinker = self._shrinker(recurs, bool(case.in_working_range.all()), calls)
         if error.kind != "crash" or case.size > 24:
             case = shrinker.rounder(shrinker.shorter(shrinker.fewer_items(case)))
-        reproducer = script(self.subject, case, error.kind)
+        reproducer = self.reproducer(case, error.kind)
         example = Example(case.inputs(), case.upstream_input(), reproducer=reproducer)
         diagnosis = _REMEDIES.get(error.kind)
         if error.kind not in FATAL:
@@ -164,8 +211,8 @@ class Examination(Investigator):
             traceback=error.traceback or None,
         )
 
-    def _judged(self, case: Case) -> Judgment | None:
-        got = None if self.subject.hung else self.subject(case).got
+    def judged(self, case: Case) -> Judgment | None:
+        got = None if self.subject.hung else self.call(case).got
         if got is None:
             return None
         judgment = self.ledger.judge(case, got)
@@ -182,7 +229,7 @@ class Examination(Investigator):
 
         def shows(candidate: Case, item: int = 0) -> bool:
             nonlocal best
-            seen = self._judged(candidate)
+            seen = self.judged(candidate)
             if seen is None or kinds_of(seen)[item] != kind or seen.excess[item] < least:
                 return False
             best = Sighting(seen, item)
@@ -212,18 +259,18 @@ class Examination(Investigator):
         if erratic or case.batch == (1,) or case.operation.problems or sighting.excess < 2:
             return False
         if sighting.judgment.symptom[sighting.item] == Symptom.RELATIVE_ACCURACY:
-            copies = self._judged(case.repeated(sighting.item))
+            copies = self.judged(case.repeated(sighting.item))
             if copies is None or copies.symptom[sighting.item] != Symptom.NONE:
                 return False
-        alone = self._judged(case.take([sighting.item]))
+        alone = self.judged(case.take([sighting.item]))
         return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
 
     def experiment(self, case: Case) -> Judgment | None:
         valid = case.judgeable.all() and (case.in_working_range & self.contract.admits(case)).all()
-        return self._judged(case) if valid else None
+        return self.judged(case) if valid else None
 
-    def reproducer(self, case: Case) -> str:
-        return script(self.subject, case)
+    def reproducer(self, case: Case, kind: str = "") -> str:
+        return script(self.subject, case, kind, self.mode)
 
 
 def _verdict_for(error: CallError, case: Case) -> Verdict:

@@ -94,6 +94,14 @@ def finish(report: "Report") -> NoReturn:
 )
 @click.option("--device", metavar="DEV", help="For PyTorch and JAX, such as cuda.")
 @contract_options
+@click.option("--width", type=int, metavar="N", help="The only length of row (found for a layer).")
+@click.option("--max-rows", type=int, metavar="N", help="Send no more rows in one call.")
+@click.option(
+    "--overwrites",
+    multiple=True,
+    metavar="ARG",
+    help="An argument, or upstream, that is changed on purpose; repeatable.",
+)
 @budget_option
 @strict_option
 @click.option(

@@ -21,6 +21,7 @@ from verify.judging.ledger import Ledger
 from verify.operation import Operation
 from verify.operations import operation_named
 from verify.reports.audit import report_writer
+from verify.underflow import with_gradual_underflow
 
 _NAMES_SHOWN = 5
 _HIGHEST_RANK = 32
@@ -32,6 +33,7 @@ class _Answered(NamedTuple):
     got: Array
 
 
+@with_gradual_underflow
 def check(
     inputs: str | PathLike[str],
     outputs: str | PathLike[str],

@@ -17,12 +17,14 @@ from verify.exchange.manifest import Manifest, source_of
 from verify.operation import Domain, Operation
 from verify.reports.paths import require_outputs, source_files
 from verify.search.cases import cases
+from verify.underflow import with_gradual_underflow
 
 
 def stored_type(domain: Domain, dtype: Dtype) -> str:
     return {Domain.LABEL: "int64", Domain.SCALAR: "float64"}.get(domain, dtype.name)
 
 
+@with_gradual_underflow
 def export(
     operation: str | Operation | None = None,
     path: str | PathLike[str] | None = None,

@@ -20,6 +20,8 @@ from typing import Any, Self
 import verify
 from verify.processes import child
 
+SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""Defaults for a worker's environment. JAX would take 75% of a GPU's memory in each process."""
 _OUTPUT_KEPT = 4000
 """How many of the last bytes of a dead worker's output are kept."""
 _POLL_SECONDS = 0.1
@@ -74,7 +76,7 @@ class Worker:
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
-                env={**os.environ, **(environment or {})},
+                env={**SHARED_GPU, **os.environ, **(environment or {})},
             )
 
     def __enter__(self) -> Self:

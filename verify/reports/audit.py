@@ -11,6 +11,7 @@ from rich.text import Text
 from verify.dtypes import DTYPES
 from verify.judging.findings import Example, Finding, Report, Section
 from verify.reports.arrays import as_glance, as_number
+from verify.reports.coverage import coverage_paragraphs
 from verify.reports.files import SCHEMA, json_bytes, versions, writer
 from verify.reports.paths import FilePath
 from verify.reports.quoting import one_line, printable, quoted
@@ -89,6 +90,8 @@ def as_text(report: Report) -> Text:
         text.append(f"{section.status:6}", COLORS.get(section.status, "dim"))
         text.append(f" {'; '.join(_remarks(section))}".rstrip() + "\n")
         text.append("".join(f"  {line}\n" for line in peak_lines(section)))
+    for paragraph in coverage_paragraphs(report):
+        text.append(textwrap.fill(printable(paragraph), _WIDTH, subsequent_indent="  ") + "\n")
     if report.excluded:
         text.append(f"Excluded, as asked: {'; '.join(report.excluded)}.\n")
     text.append("".join(f"{one_line(note)}\n" for note in report.notes))

@@ -2,6 +2,7 @@
 
 import keyword
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from verify.case import Case
 from verify.operation import Domain
 from verify.reports.arrays import as_source
 from verify.subjects.host.loading import is_file, split
-from verify.subjects.subject import Function, Subject
+from verify.subjects.strides import placements
+from verify.subjects.subject import Function, Mode, Subject
 
 _IMPORTS = {
     "numpy": [],
@@ -19,8 +21,30 @@ _IMPORTS = {
 }
 
 
-def script(subject: Subject, case: Case, kind: str = "") -> str:
-    """It prints the result, and more for a `kind` of fault that one result does not show."""
+_TAKEN = {*sys.stdlib_module_names, "numpy", *_IMPORTS}
+_LAID_OUT = {
+    "numpy": """\
+def laid_out(x, strides, offset, size, gaps=np.nan):  # the same numbers, placed otherwise
+    memory = np.full(size, gaps, x.dtype)
+    steps = np.multiply(strides, x.itemsize)
+    view = np.lib.stride_tricks.as_strided(memory[offset:], x.shape, steps)
+    view[...] = x
+    return view""",
+    "torch": """\
+def laid_out(x, strides, offset, size, gaps=np.nan):  # the same numbers, placed otherwise
+    memory = x.new_full([size], gaps)
+    memory[torch.arange(size).as_strided(x.shape, strides, offset)] = x
+    return memory.as_strided(x.shape, strides, offset)""",
+}
+
+
+def script(
+    subject: Subject, case: Case, kind: str = "", mode: Mode = None, earlier: Case | None = None
+) -> str:
+    """It prints the result, and more for a `kind` of fault that one result does not show.
+
+    An `earlier` call is made first, for its effect on a module's state.
+    """
     framework, dtype, target = subject.framework, case.dtype.name, subject.target
     lines = ["import numpy as np", *_IMPORTS[framework]]
     if dtype == "bfloat16" and framework in ("numpy", "autograd"):
@@ -35,27 +59,39 @@ def script(subject: Subject, case: Case, kind: str = "") -> str:
         function, passed = f"{function}({', '.join(passed)})", []
     if subject.description["is_torch_module"] and not by_hand:
         function += f".to({target.device or 'cpu'!r}, torch.{dtype})"
+    if not by_hand and function.endswith(")"):  # one layer for all calls
+        lines.append(f"layer = {function}")
+        function = "layer"
+    lines = list(dict.fromkeys(lines))
+    if earlier:
+        pairs = zip(earlier.inputs(), earlier.operation.domains, strict=True)
+        given = [_argument(subject, earlier, value, domain) for value, domain in pairs]
+        lines.append(f"{function}({', '.join(given + passed)})  # an earlier call")
     names = [name if _is_name(name) else f"x{i}" for i, name in enumerate(case.operation.arguments)]
-    for name, value, domain in zip(names, case.inputs(), case.operation.domains, strict=True):
-        lines.append(f"{name} = {_argument(subject, case, value, domain)}")
+    lines += _assignments(subject, case, names)
     call = f"{function}({', '.join(['upstream'] * bool(by_hand) + names + passed)})"
-    if case.upstream is not None:
-        lines.append(f"upstream = {_argument(subject, case, case.upstream_input(), Domain.REAL)}")
-    if differentiates := case.upstream is not None and not by_hand:
+    differentiates = case.upstream is not None and not by_hand
+    if differentiates or mode == "requires-grad":
         leaves = ", ".join(names[: case.operation.differentiated])
         if framework == "torch":
             lines += [f"{name}.requires_grad_()" for name in leaves.split(", ")]
             sources = f"[{leaves}]"
-            if subject.changes_inputs:
+            if subject.changes_inputs or target.overwrites:
                 lines.append(f"_leaves = {sources}  # these cannot be changed in place")
-                lines += [f"{name} = {name}.clone()" for name in leaves.split(", ")]
+                dense = [
+                    n for n, at in zip(leaves.split(", "), placements(case), strict=False) if not at
+                ]
+                lines += [f"{name} = {name}.clone()" for name in dense]
                 sources = "_leaves"
-            call = f"torch.autograd.grad({call}, {sources}, upstream, materialize_grads=True)"
+            if differentiates:
+                call = f"torch.autograd.grad({call}, {sources}, upstream, materialize_grads=True)"
         elif framework == "jax":
-            call = f"jax.vjp(lambda {leaves}: {call}, {leaves})[1](upstream)"
+            call = f"jax.vjp(lambda {leaves}: {call}, {leaves})"
+            call += "[1](upstream)" if differentiates else "[0]"
         else:
             places = tuple(range(case.operation.differentiated))
-            call = f"autograd.make_vjp(lambda {leaves}: {call}, {places})({leaves})[0](upstream)"
+            call = f"autograd.make_vjp(lambda {leaves}: {call}, {places})({leaves})"
+            call += "[0](upstream)" if differentiates else "[1]"
     shown = [f"print({call})"] * (2 if kind == "nondeterministic" else 1)
     if kind == "changed-input":
         arrays = ", ".join(names + ["upstream"] * (case.upstream is not None))
@@ -65,7 +101,25 @@ def script(subject: Subject, case: Case, kind: str = "") -> str:
         shown = [f"print({call if by_hand else listed})"]
     elif not kind and framework != "torch" and dtype == "float64":
         shown = [f"with np.printoptions(precision=17): print({call})"]
-    return "\n".join([*dict.fromkeys(lines), *shown])
+    return "\n".join([*lines, *shown])
+
+
+def _assignments(subject: Subject, case: Case, names: list[str]) -> Iterator[str]:
+    """The lines that make the arguments and the upstream, each in its layout."""
+    values, domains = (
+        (*case.inputs(), case.upstream_input()),
+        (*case.operation.domains, Domain.REAL),
+    )
+    places = placements(case)
+    if any(places):
+        yield _LAID_OUT["torch" if subject.framework == "torch" else "numpy"]
+    for name, value, domain, at in zip([*names, "upstream"], values, domains, places, strict=True):
+        if value is not None:
+            yield f"{name} = {_argument(subject, case, value, domain)}"
+        if at:
+            gaps = ", gaps=0" * (domain is Domain.LABEL)
+            where = f"strides={at[0]}, offset={at[1]}, size={at[2]}{gaps}"
+            yield f"{name} = laid_out({name}, {where})  # {case.strides.partition(' ')[0]}"
 
 
 def _is_name(text: str) -> bool:
@@ -103,11 +157,20 @@ def _loaded(function: Function | None, lines: list[str]) -> str:
     if not is_file(place) and _is_name(place) and _is_name(name):
         lines.append(f"import {place}")
         return f"{place}.{name}"
-    path = Path(place if is_file(place) else f"{place}.py")
+    path = Path(place if is_file(place) else f"{place.replace('.', '/')}.py")
+    if not isinstance(function, str):  # it was loaded by its path, under a name of any form
+        path = Path(getattr(sys.modules[place], "__file__", None) or path)
     root, names = path.parent, [path.stem]
     while (root / "__init__.py").exists():
         root, names = root.resolve().parent, [root.resolve().name, *names]
-    lines += ["import importlib, sys", f"sys.path.insert(0, {str(root)!r})"]
+    # A dot in a file's name would be read as a package, and a name like random.py as Python's own.
+    by_path = any("." in part for part in names) or names[0] in _TAKEN
+    lines += [f"import {'runpy' if by_path else 'importlib'}, sys"]
+    lines += [f"sys.path.insert(0, {str(root)!r})"]
     module = f"importlib.import_module({'.'.join(names)!r})"
+    if by_path:
+        first, dot, rest = name.partition(".")
+        lines.append(f"f = runpy.run_path({str(path)!r})[{first!r}]{dot}{rest}")
+        return "f"
     lines.append(f"f = {module}.{name}" if _is_name(name) else f"f = getattr({module}, {name!r})")
     return "f"

@@ -63,6 +63,8 @@ def cases(
             shape = case.value_shape
             stacked = (1, *shape) if operation.problems else (case.count, prod(shape) // case.count)
             case = replace(case, upstream=source.upstream(stacked, case.magnitude))
+        if operation.acts_on_rows and case.count > (contract.max_rows or case.count):
+            case = case.take(np.sort(source.rng.permutation(case.count)[: contract.max_rows]))
         valid = case.judgeable & contract.admits(case)
         for part in (valid & case.in_working_range, valid & ~case.in_working_range):
             if part.any():

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from verify.processes.worker import NoAnswer, Worker
 from verify.subjects.host import Refusal
 from verify.subjects.host.calling import Host, raised
 from verify.subjects.host.serving import serve
+from verify.underflow import callers_underflow
 
 _LONGEST_WAIT = 2e6
 """Seconds. The system's timers overflow soon after."""
@@ -29,7 +30,7 @@ class InProcess:
 
     def request(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         try:
-            with _alarm_after(timeout):
+            with callers_underflow(), _alarm_after(timeout):
                 return getattr(self._host, method)(*arguments)
         except Refusal as refusal:
             raise UsageError(str(refusal)) from refusal
@@ -38,7 +39,7 @@ class InProcess:
             raise NoAnswer.after(timeout or 0, "".join(frames)) from None
 
     def close(self) -> None:
-        pass
+        self._host.release()
 
 
 @contextmanager
@@ -62,8 +63,8 @@ def _alarm_after(seconds: float | None) -> Iterator[None]:
 
 
 class InWorker:
-    def __init__(self, *arguments: Any, timeout: float) -> None:
-        self._worker = Worker(serve, isolated=True)
+    def __init__(self, *arguments: Any, timeout: float, environment: Mapping[str, str]) -> None:
+        self._worker = Worker(serve, isolated=True, environment=environment)
         try:
             self.request("load", *arguments, timeout=timeout)
         except BaseException:

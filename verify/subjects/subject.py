@@ -1,24 +1,36 @@
 """A subject: the user's function, ready to be called on cases."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 
+import reference
 from spec.arithmetic import Array
 from verify.case import Case
+from verify.dtypes import DTYPES
 from verify.errors import UsageError, positive_number, unknown
 from verify.operation import Operation
 from verify.processes.worker import NoAnswer
 from verify.subjects.channels import InProcess, InWorker
 from verify.subjects.host.frameworks import FRAMEWORKS
+from verify.subjects.strides import CONTIGUOUS, Placement, placements
 
+Mode = Literal["requires-grad", "full-precision"] | None
+"""Other ways to make a call: as training does, or with TF32 turned off."""
 Function = Callable[..., Any] | str
 
 DEFAULT_TIMEOUT = 60.0
-_OTHER_NAMES = {"float16": "Half", "float32": "'Float'", "float64": "Double", "bfloat16": "bf16"}
+_DTYPE_NAMES = {
+    "float16": "float16|fp16|Half",
+    "bfloat16": "bfloat16|bf16",
+    "float32": "float32|fp32|(?-i:Float)",
+    "float64": "float64|fp64|Double",
+}
+_INTEGER_NAMES = re.compile(r"(?i)\b(u?int\d+|long|bool|integer)\b")
 _WANTS_TENSORS = re.compile("'numpy.ndarray' object has no attribute|argument 'dim'")
 _WRONG_CALL = re.compile("missing|invalid combination|unexpected keyword|no keyword|positional")
 
@@ -33,6 +45,7 @@ class Target:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     device: str | None = None
     timeout: float = DEFAULT_TIMEOUT
+    overwrites: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.framework not in (None, *FRAMEWORKS):
@@ -53,21 +66,20 @@ class Target:
             return self.function
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
-    @property
-    def is_reference(self) -> bool:
-        """Such a subject must not be screened by itself."""
-        places = [getattr(f, "__module__", f) for f in (self.function, self.vjp)]
-        return any(re.match(r"(.*/)?reference[.:/]", f"{place}.") for place in places)
-
 
 @dataclass(frozen=True)
 class CallError:
-    """Something wrong with a call, other than the numbers that it returned."""
+    """Something wrong with a call, other than the numbers that it returned.
+
+    `exception` names the classes of what was raised, and `deliberate` says that the subject's own
+    `raise` did it. The kind "transfer" is no fault of the subject, which was never called.
+    """
 
     kind: str
     message: str
     traceback: str | None = None
-    refuses_dtype: bool = False
+    exception: Sequence[str] = ()
+    deliberate: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,7 +96,11 @@ class Subject:
 
     def __init__(self, target: Target, operation: Operation, probe: Case | None) -> None:
         self.target, self._operation = target, operation
-        self.hung = self.changes_inputs = False
+        for name in target.overwrites:
+            if name not in (names := [*operation.arguments, "upstream"]):
+                raise unknown(f"argument of {operation.name}", str(name), names)
+        self.hung = self.changes_inputs = self._imports_in_64_bits = False
+        self._device_error: dict[str, Any] | None = None
         self._channel: InProcess | InWorker | None = None
         self._keywords: Mapping[str, Any] | None = None
         self.framework = target.framework or ""
@@ -110,15 +126,40 @@ class Subject:
     def differentiates(self) -> bool:
         return bool(self.target.vjp) or FRAMEWORKS[self.framework].differentiates
 
-    def __call__(self, case: Case) -> Reply:
-        answer = self._answer(case)
+    @property
+    def is_reference(self) -> bool:
+        """Whether it is one of our own functions, which must not be screened by themselves."""
+        ours = Path(reference.__file__).resolve().parent
+        return any(ours in Path(f).resolve().parents for f in self.description["files"] if f)
+
+    @property
+    def has_tf32(self) -> bool:
+        """Whether the framework may round the operands of a float32 product of matrices."""
+        self._set_up("prepare", self.framework)
+        return bool(self._set_up("has_tf32", self.framework))
+
+    def recover(self) -> None:
+        """Allows calls again after a hang, so that the search can meet it and report it."""
+        self.hung = bool(self._device_error)
+
+    def sizes(self) -> list[int]:
+        return list(self._set_up("sizes"))
+
+    def forget(self) -> None:
+        """The next call of a module gets a fresh copy of it."""
+        self._set_up("forget")
+
+    def __call__(self, case: Case, mode: Mode = None) -> Reply:
+        answer = self._answer(case, mode)
         error = None
         if "changed" in answer:
             self.changes_inputs = True
             error = CallError("changed-input", f"It changed its argument {answer['changed']}.")
         if "results" not in answer:
-            refuses = self._refuses(answer, case.dtype.name)
-            own = CallError(answer["kind"], answer["message"], answer.get("traceback"), refuses)
+            details = {
+                k: answer[k] for k in ("traceback", "exception", "deliberate") if k in answer
+            }
+            own = CallError(answer["kind"], answer["message"], **details)
             return Reply(error=error or own)
         for result, shape in zip(answer["results"], case.result_shapes, strict=True):
             if result.shape != shape:
@@ -132,33 +173,70 @@ class Subject:
             got = case.table([result.astype(np.float64) for result in answer["results"]])
         return Reply(got, error, answer["results"][0].dtype.name)
 
-    def raw(self, dtype: str, inputs: list[Any], upstream: Array = None) -> dict[str, Any]:
-        """The host's own answer, for arrays that are already of the dtype."""
+    def raw(
+        self,
+        dtype: str,
+        given: list[Any],
+        places: list[Placement | None] | None = None,
+        mode: Mode = None,
+    ) -> dict[str, Any]:
+        """The host's own answer. `given` is the arguments and the upstream, in the dtype."""
+        if self._device_error:
+            return self._device_error
+        self._choose_bits(dtype)
         self._set_up("prepare", self.framework)
         assert self._channel
-        request = (self.framework, dtype, inputs, upstream, self._operation.differentiated)
+        places = places or [None] * len(given)
+        request = (self.framework, dtype, given, self._operation.differentiated, places, mode)
         try:
-            return dict(self._channel.request("call", *request, timeout=self.target.timeout))
+            answer = dict(self._channel.request("call", *request, timeout=self.target.timeout))
         except NoAnswer as lost:
             self.close()  # the next call starts afresh
             self.hung |= lost.kind == "hang"
             return {"kind": lost.kind, "message": str(lost), "traceback": lost.traceback}
+        if answer.get("device_lost"):  # only a new process gets the device back
+            if isinstance(self._channel, InWorker):
+                self.close()
+            else:
+                self._device_error, self.hung = answer, True
+        return answer
 
-    def _answer(self, case: Case) -> dict[str, Any]:
+    def _choose_bits(self, dtype: str) -> None:
+        """The constants that a JAX module makes on import take the width of the mode then set."""
+        is_wide = self.framework == "jax" and dtype == "float64"
+        if isinstance(self.target.function, str) and is_wide != self._imports_in_64_bits:
+            self.close()
+            self._imports_in_64_bits = is_wide
+
+    def _answer(self, case: Case, mode: Mode = None) -> dict[str, Any]:
         def narrowed(x: Any) -> Any:
             is_floats = isinstance(x, np.ndarray) and x.dtype.kind == "f"
             return np.asarray(x, case.dtype.numpy, order="C") if is_floats else x
 
-        inputs = list(map(narrowed, case.inputs()))
-        return self.raw(case.dtype.name, inputs, narrowed(case.upstream_input()))
+        given = list(map(narrowed, (*case.inputs(), case.upstream_input())))
+        places = None if case.strides == CONTIGUOUS else placements(case)
+        return self.raw(case.dtype.name, given, places, mode)
 
-    def _refuses(self, answer: Mapping[str, Any], dtype: str) -> bool:
-        raised, message = answer.get("exception", ()), answer["message"]
-        # PyTorch's kernels raise RuntimeError for the same thing.
+    def refuses_dtype(self, case: Case, error: CallError) -> bool:
+        """Whether the error says that the dtype is not on offer, rather than showing a bug."""
+        if error.kind == "transfer":
+            return True
+        message = error.message[:1000]
+        # Some of PyTorch's missing kernels raise a plain RuntimeError.
         missing_kernel = self.framework == "torch" and re.search("not (impl|supp)", message)
-        declines = missing_kernel or {"TypeError", "NotImplementedError"}.intersection(raised)
-        names_it = re.search(rf"(?i)(?<!\w)({dtype}|{_OTHER_NAMES[dtype]})(?!\w|' object)", message)
-        return bool(declines and names_it)
+        if not (missing_kernel or {"TypeError", "NotImplementedError"} & set(error.exception)):
+            return False
+        named = {
+            dtype
+            for dtype, names in _DTYPE_NAMES.items()
+            if re.search(rf"(?i)(?<!\w)({names})(?!\w|' object)", message)
+        }
+        if not error.deliberate:
+            # Libraries raise one class for a missing kernel and for a mixture of dtypes. Only for
+            # the mixture, which is a casting bug, do they name a second dtype.
+            return named == {case.dtype.name} and not _INTEGER_NAMES.search(message)
+        others = (replace(case, dtype=dtype) for dtype in DTYPES.values() if dtype != case.dtype)
+        return case.dtype.name in named or any(self(other).got is not None for other in others)
 
     def _set_up(self, method: str, *arguments: Any) -> Any:
         """A request that imports code, and so gets at least the default time."""
@@ -166,9 +244,13 @@ class Subject:
         try:
             if self._channel is None:
                 call = (list(self._operation.arguments), self._operation.acts_on_rows)
-                host = (target.function, target.vjp, dict(target.kwargs), *call, target.device)
-                named = isinstance(target.function, str)
-                self._channel = InWorker(*host, timeout=patience) if named else InProcess(*host)
+                subject = (target.function, target.vjp, dict(target.kwargs))
+                host = (*subject, *call, target.device, target.overwrites)
+                if isinstance(target.function, str):
+                    environment = {"JAX_ENABLE_X64": "1"} if self._imports_in_64_bits else {}
+                    self._channel = InWorker(*host, timeout=patience, environment=environment)
+                else:
+                    self._channel = InProcess(*host)
                 self._prepared: set[Any] = set()
                 if self._keywords is not None:
                     self._channel.request("supply", self._keywords)
@@ -200,7 +282,7 @@ class Subject:
         for self.framework in options:
             answer = self._answer(probe)
             if answer.get("kind") in ("crash", "hang"):
-                self.hung = False
+                self.recover()
                 return self.framework
             if answer.get("own"):
                 working.append(self.framework)

@@ -1,6 +1,6 @@
 """An examination that goes on to try every float32 input, and reports what that found."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.contract import Contract
 from verify.errors import UsageError, whole_number
-from verify.examination import FATAL, Examination
+from verify.examination import FATAL, Examination, Observer
 from verify.judging.findings import Peak, Section
 from verify.judging.ledger import KINDS
 from verify.operation import Layout, Operation
@@ -63,9 +63,14 @@ class Sweep(Examination):
     """The usual search comes first, since only it varies the shape and the upstream."""
 
     def __init__(
-        self, subject: Subject, question: Question, contract: Contract, sweeper: Sweeper
+        self,
+        subject: Subject,
+        question: Question,
+        contract: Contract,
+        sweeper: Sweeper,
+        observers: Sequence[Observer],
     ) -> None:
-        super().__init__(subject, question.judge, contract)
+        super().__init__(subject, question.judge, contract, observers)
         self._question, self._sweeper = question, sweeper
         low, high = contract.range or (-np.inf, np.inf)
         if not question.operation.domains[0].is_unbounded:
@@ -106,7 +111,7 @@ class Sweep(Examination):
         unknown = x[np.isnan(question.truth(question.case(x)))] if x.size else x
         if (left := min(self._total, step * unknown.size)) <= _MOST_FOR_ARB:
             return
-        if self.subject.target.is_reference:
+        if self.subject.is_reference:
             why = "A function from `reference` cannot be screened by itself"
         elif not question.judge.screens:
             why = f"Arb contradicts the reference of {question.operation.name}"

@@ -89,7 +89,7 @@ def inputs_of(question: Question, x: Array) -> Array:
 
 def answer(subject: Subject, question: Question, x: Array) -> tuple[Array, CallError | None]:
     """The subject's results, if it gave any, without the copies that a `Case` would cost."""
-    reply = subject.raw(FLOAT32.name, [x], np.ones_like(x) if question.check != "value" else None)
+    reply = subject.raw(FLOAT32.name, [x, np.ones_like(x) if question.check != "value" else None])
     changed = CallError("changed-input", f"It changed its argument {reply.get('changed')}.")
     if "results" not in reply:
         return None, CallError(reply["kind"], reply["message"], reply.get("traceback"))

@@ -1,5 +1,6 @@
 """Sweeping spans in other threads, processes or machines."""
 
+import os
 import threading
 import uuid
 import warnings
@@ -14,10 +15,12 @@ import cloudpickle
 
 from verify.errors import UsageError
 from verify.processes.pool import process_pool
+from verify.processes.worker import SHARED_GPU
 from verify.subjects.subject import Subject, Target
 from verify.sweep.screen import Question
 from verify.sweep.spans import Span
 from verify.sweep.tally import Tally, tally_of
+from verify.underflow import with_gradual_underflow
 
 _WORTH_A_POOL = 2**24
 """Fewer inputs are done before processes could start."""
@@ -97,9 +100,12 @@ class _Parcel:
 
 @lru_cache(maxsize=1)
 def _unpacked(packed: bytes) -> _Work:
+    """This runs only in other processes, and before the subject's framework is loaded."""
+    os.environ.update(SHARED_GPU | dict(os.environ))
     return cast(_Work, cloudpickle.loads(packed))
 
 
+@with_gradual_underflow
 def _sweep(parcel: _Parcel, span: Span, largest: float) -> Tally:
     work = parcel.open()
     with _borrowed(work) as subject:

@@ -1,16 +1,18 @@
 """Calls a subject once, and reports what came of it."""
 
+import dis
 import inspect
 import os
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import Refusal, inference, loading
+from . import Refusal, compiling, inference, loading
 from .frameworks import (
     FRAMEWORKS,
     Function,
@@ -19,6 +21,7 @@ from .frameworks import (
     first_changed,
     is_real,
     is_torch_module,
+    laid_out,
 )
 
 _AXIS_NAMES = ("axis", "dim")
@@ -30,7 +33,10 @@ class _NotAnArray(Exception):
 
 
 class Host:
-    """`function` and `vjp` are callables or targets. `arguments` names what they are given."""
+    """`function` and `vjp` are callables or targets. `arguments` names what they are given.
+
+    `overwrites` names the arguments, and perhaps "upstream", that they may change.
+    """
 
     def __init__(
         self,
@@ -40,9 +46,11 @@ class Host:
         arguments: Sequence[str],
         acts_on_rows: bool,
         device: str | None,
+        overwrites: Sequence[str],
     ) -> None:
         function, vjp = (loading.load(f) if isinstance(f, str) else f for f in (function, vjp))
-        self._arguments, self._device = arguments, device
+        self._names, self._device = [*arguments, "upstream"], device
+        self._overwrites = overwrites
         self._keywords = _with_axis(function, kwargs) if acts_on_rows else dict(kwargs)
         self._is_class = isinstance(function, type)
         self._function = _built(function, self._keywords) if self._is_class else function
@@ -54,6 +62,15 @@ class Host:
             self._vjp_keywords = {k: v for k, v in given.items() if _accepts(vjp, k)}
             _check_call(vjp, ["upstream", *arguments], self._vjp_keywords, "The vjp")
         self._frameworks: dict[str, NumPy] = {}
+        self._adapted: dict[tuple[str, str], Function] = {}
+
+    def release(self) -> None:
+        for library in self._frameworks.values():
+            library.release()
+
+    def forget(self) -> None:
+        """A module is copied once for each dtype, and keeps its state until this is called."""
+        self._adapted.clear()
 
     def candidates(self) -> tuple[list[str], bool]:
         return inference.candidates(self._function)
@@ -67,7 +84,14 @@ class Host:
             "is_class": self._is_class,
             "is_torch_module": is_torch_module(self._function),
             "has_signature": self._is_class or _signature(self._function) is not None,
+            "files": [inference.source_file(f) for f in (self._function, self._vjp) if f],
         }
+
+    def sizes(self) -> list[int]:
+        return inference.sizes(self._function)
+
+    def has_tf32(self, framework: str) -> bool:
+        return self._frameworks[framework].full_precision() is not None
 
     def supply(self, keywords: Mapping[str, Any]) -> None:
         """For a built-in with no signature, whose axis keyword is found by trying."""
@@ -79,35 +103,79 @@ class Host:
             self._frameworks[framework] = FRAMEWORKS[framework](self._device)
 
     def call(
-        self, framework: str, dtype: str, inputs: Sequence[Any], upstream: Any, count: int
+        self,
+        framework: str,
+        dtype: str,
+        given: Sequence[Any],
+        count: int,
+        placements: Sequence[Any],
+        mode: str | None,
     ) -> dict[str, Any]:
-        """The value, or with an upstream the gradients in the first `count` arguments."""
+        """The value, or with an upstream the gradients in the first `count` arguments.
+
+        `given` is the arguments and then the upstream, and `placements` says where each lies in
+        memory. `mode` may be "requires-grad" or "full-precision".
+        """
         library = self._frameworks[framework]
-        with library.working_in(dtype), np.errstate(all="ignore"), warnings.catch_warnings():
+        precision = library.full_precision() if mode == "full-precision" else None
+        with (
+            library.working_in(dtype),
+            precision or nullcontext(),
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
-            originals = [*inputs, upstream]
-            *args, w = (library.array(x) if isinstance(x, np.ndarray) else x for x in originals)
             try:
-                results = self._results(library, dtype, w, args, count)
+                if (framework, dtype) not in self._adapted:
+                    self._adapted[framework, dtype] = library.adapted(self._function, dtype)
+                *args, w = (
+                    laid_out(library, x, placement) if isinstance(x, np.ndarray) else x
+                    for x, placement in zip(given, placements, strict=True)
+                )
+            except Refusal:
+                raise
+            except Exception as error:
+                message = f"The device did not take the {dtype} input: {error}"
+                return _checked(library, raised(error) | {"kind": "transfer", "message": message})
+            keywords = {} if self._is_class else self._keywords
+            function = partial(self._adapted[framework, dtype], **keywords)
+            try:
+                results = self._results(library, function, w, args, count, mode)
                 reply = {"results": list(map(_copied, results)), "own": library.owns(results[0])}
             except _NotAnArray as error:
                 reply = {"kind": "wrong-shape", "message": str(error)}
             except (Exception, SystemExit) as error:
-                reply = raised(error)
-            changed = first_changed(originals, [*args, w])
-        if changed is not None:
-            reply["changed"] = [*self._arguments, "upstream"][changed]
-        return reply
+                if compiling.hit_the_limit(error) and library.release():
+                    return self.call(framework, dtype, given, count, placements, mode)
+                reply = _checked(library, raised(error))
+            return self._with_changes(reply, given, [*args, w])
+
+    def _with_changes(
+        self, reply: dict[str, Any], given: Sequence[Any], passed: Sequence[Any]
+    ) -> dict[str, Any]:
+        kept = [
+            None if n in self._overwrites else x for n, x in zip(self._names, given, strict=True)
+        ]
+        try:
+            changed = first_changed(kept, passed)
+        except Exception as error:  # a device may report a kernel's fault only at the next transfer
+            return _device_lost(reply if "exception" in reply else raised(error))
+        return reply if changed is None else reply | {"changed": self._names[changed]}
 
     def _results(
-        self, library: NumPy, dtype: str, w: Any, args: list[Any], count: int
+        self,
+        library: NumPy,
+        function: Function,
+        w: Any,
+        args: list[Any],
+        count: int,
+        mode: str | None,
     ) -> list[Any]:
-        keywords = {} if self._is_class else self._keywords
-        function = partial(library.adapted(self._function, dtype), **keywords)
         if w is None:
-            return [function(*args)]
+            is_traced = mode == "requires-grad"
+            return [library.traced(function, args, count)[0] if is_traced else function(*args)]
         if not self._vjp:
-            return list(library.gradients(function, w, args, count))
+            return list(library.traced(function, args, count)[1](w))
         found = self._vjp(w, *args, **self._vjp_keywords)
         # A backward may also return gradients, or None, for the arguments that are not judged.
         if isinstance(found, tuple) or (isinstance(found, list) and count > 1):
@@ -134,11 +202,39 @@ def raised(error: BaseException) -> dict[str, Any]:
         "message": f"It raised {message}",
         "traceback": _abridged("".join(lines), 5 * _LONGEST_MESSAGE),
         "exception": [kind.__name__ for kind in type(error).__mro__],
+        "deliberate": _is_deliberate(error),
     }
 
 
 def _abridged(text: str, limit: int = _LONGEST_MESSAGE) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
+
+
+def _is_deliberate(error: BaseException) -> bool:
+    """Whether a `raise` statement made it, in code that is not a numerical library's."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or inference.is_library(trace.tb_frame.f_globals.get("__name__")):
+        return False
+    instruction = trace.tb_frame.f_code.co_code[trace.tb_lasti :][:1]
+    return instruction == bytes([dis.opmap["RAISE_VARARGS"]])
+
+
+def _checked(library: NumPy, reply: dict[str, Any]) -> dict[str, Any]:
+    """After some errors, such as a CUDA kernel's illegal access, every later transfer fails."""
+    try:
+        as_numpy(library.array(np.zeros(1, np.float32)))
+    except Exception:
+        return _device_lost(reply)
+    return reply
+
+
+def _device_lost(reply: dict[str, Any]) -> dict[str, Any]:
+    if reply.get("device_lost"):
+        return reply
+    message = f"It left the device unusable. {reply['message']}"
+    return reply | {"kind": "crash", "message": message, "device_lost": True}
 
 
 def _copied(result: Any) -> Any:

@@ -1,8 +1,9 @@
-"""Which frameworks a function may be written for, judging by what its code refers to."""
+"""What a function's code tells of it: its framework, its file and the sizes that it holds."""
 
 import inspect
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -30,6 +31,39 @@ def candidates(function: Any) -> tuple[list[str], bool]:
     imported = {_library_of(value) for value in list(names.values())}
     others = sorted(name for name in imported if name and name != "numpy")
     return (["numpy", *others], True) if mentioned else ([*others, "numpy"], False)
+
+
+def is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _PACKAGES
+
+
+def source_file(function: Any) -> str | None:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", None)
+
+
+def sizes(value: Any, depth: int = 6) -> list[int]:
+    """The whole numbers that a layer holds, and the last axes of its arrays: one may be a width."""
+    if type(value) is int:
+        return [value]
+    if isinstance(shape := getattr(value, "shape", None), tuple):
+        return list(shape[-1:])
+    parts: list[Any] = []
+    if isinstance(value, dict | tuple | list):
+        parts = list(islice(value.values() if isinstance(value, dict) else value, 64))
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif inspect.isfunction(value):
+        named = sorted(set(_names(value.__code__)) & value.__globals__.keys())
+        used = [value.__globals__[name] for name in named]
+        parts = [*_parts(value), *(x for x in used if not inspect.isfunction(x))]
+    elif inspect.ismethod(value):
+        parts = [value.__self__]
+    elif callable(value) and not isinstance(value, type):
+        parts = list(getattr(value, "__dict__", {}).values())
+    found = (n for part in (parts if depth else ()) for n in sizes(part, depth - 1))
+    return list(dict.fromkeys(found))
 
 
 def _library_of(value: Any) -> str | None:
