@@ -25,7 +25,7 @@ def case(name, *inputs, dtype="float32", upstream=None):
         ("float64", 64, 53, -1022, 1023, 16, (2.0**-40, 2.0**40)),
         ("float32", 32, 24, -126, 127, 16, (2.0**-40, 2.0**40)),
         ("bfloat16", 16, 8, -126, 127, 4, (2.0**-40, 2.0**40)),
-        ("float16", 16, 11, -14, 15, 4, (2.0**-14, 65504)),
+        ("float16", 16, 11, -14, 15, 4, (2.0**-24, 65504)),
     ],
 )
 def test_formats(name, bits, digits, lowest, highest, budget, working_range):
@@ -123,10 +123,10 @@ def test_flushing_takes_subnormals_alone():
 
 
 def test_masks_have_no_magnitude():
-    rows = [[-3, 2], [0.5, -INF], [-LARGEST, 0], [LARGEST, 0], [-LARGEST / 2, 0]]
+    rows = [[-3, 2], [0.5, -INF], [-LARGEST, 0], [LARGEST, 0], [-1e30, 0], [-1e30, -1e20]]
     logits = case("softmax", rows)
-    assert logits.masked.tolist() == [False, True, True, False, False]
-    assert logits.magnitude.tolist() == [3, 0.5, 0, LARGEST, LARGEST / 2]
+    assert logits.masked.tolist() == [False, True, True, False, True, False]
+    assert logits.magnitude.tolist() == [3, 0.5, 0, LARGEST, 0, 1e30]
     reals = case("maxout", rows[2:3])
     assert (reals.masked.tolist(), reals.magnitude.tolist()) == ([False], [LARGEST])
 

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 import verify
 from verify import Domain, Layout, Operation
+from verify.formulas import operation_for
 from verify.formulas.parsing import FUNCTIONS
 from verify.oracle.arithmetics import FLOATS
 
@@ -62,8 +63,8 @@ def test_two_arguments(dtype):
     assert verdict(DOT, dot, lambda w, a, b: vjp(w, a, b)[::-1], dtypes=[dtype]) == "fail"
 
 
-def test_a_gradient_that_cancels_in_every_implementation_only_warns():
-    assert verdict(UNIT, lambda x: x / length(x), unit_vjp) == "warn"
+def test_a_gradient_that_cancels_in_every_implementation_passes():
+    assert verdict(UNIT, lambda x: x / length(x), unit_vjp) == "pass"
     assert verdict(UNIT, lambda x: x / length(x), lambda w, x: w / length(x)) == "fail"
     assert verdict(UNIT, lambda x: x / length(x), lambda w, x: 1.0001 * unit_vjp(w, x)) == "fail"
 
@@ -132,11 +133,88 @@ def test_strategies_and_assert_accurate(args):
         verify.assert_accurate(DOT, args, np.sum(abs(a * b), axis=-1) * 2 + 1)
 
 
-def test_a_row_too_long_for_a_derived_bound_is_refused():
-    x = np.ones(2000, np.float32)
-    verify.assert_accurate(L1, [x], x.sum())
-    with pytest.raises(verify.UsageError, match="Give the operation a `bound`"):
-        verify.assert_accurate(L1, [np.ones(9000, np.float32)], np.float32(9000))
+def test_rows_of_any_length_are_judged():
+    for length in 9000, 300_000:
+        x = np.random.default_rng(0).standard_normal(length, np.float32)
+        verify.assert_accurate(L1, [x], abs(x).sum())
+        with pytest.raises(AssertionError):
+            verify.assert_accurate(L1, [x], abs(x).sum() * np.float32(1.001))
+
+
+def test_a_gradient_is_judged_past_the_first_columns():
+    def cut_short(w, x):
+        return unit_vjp(w, x) * (np.arange(x.shape[-1]) < 64)
+
+    options = {"max_length": 128, "checks": ["gradient"]}
+    assert verdict(UNIT, lambda x: x / length(x), unit_vjp, **options) == "pass"
+    assert verdict(UNIT, lambda x: x / length(x), cut_short, **options) == "fail"
+
+
+def test_a_16_bit_accumulator_fails():
+    mean = Operation("mean", lambda m, x: m.mean(x), Layout.REDUCTION)
+    x = np.random.default_rng(0).standard_normal((4, 4096)).astype("bfloat16")
+
+    def in_order(x, dtype):
+        return (np.cumsum(x.astype(dtype), axis=-1)[..., -1] / x.shape[-1]).astype(x.dtype)
+
+    verify.assert_accurate(mean, [x], in_order(x, np.float32))
+    with pytest.raises(AssertionError):
+        verify.assert_accurate(mean, [x], in_order(x, x.dtype))
+    options = {"dtypes": ["bfloat16"], "max_length": 4096}
+    assert verdict(mean, lambda x: in_order(x, np.float32), **options) == "pass"
+    assert verdict(mean, lambda x: in_order(x, x.dtype), **options) == "fail"
+
+
+def test_a_root_of_zero_does_not_lose_the_sensitivity():
+    arguments = {"p": Domain.REAL, "a": Domain.REAL, "v": Domain.UNIT}
+    step = Operation("step", lambda m, p, a, v: p - a / (m.sqrt(v) + 3), arguments=arguments)
+    p, a, v = np.float32([[1], [2.9901], [0]])
+    assert verify.assert_accurate(step, [p, a, v], p - a / (np.sqrt(v) + 3)).verdict == "pass"
+    assert verdict(step, lambda p, a, v: p - a / (np.sqrt(v) + 3), range=None) != "fail"
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e-3, 1, 1e4])
+def test_the_natural_scale_follows_the_function(factor):
+    options = {"dtypes": ["bfloat16"], "framework": "numpy"}
+    custom = Operation("scaled", lambda m, x: factor * (2 / (1 + m.exp(-2 * x)) - 1))
+    for operation in custom, operation_for(f"{factor}*tanh(x)"):
+        assert verify.audit(operation, np.zeros_like, **options).verdict == "fail"
+
+        def cancels(x):
+            return (factor * (2 / (1 + np.exp(-2 * x.astype(np.float32))) - 1)).astype(x.dtype)
+
+        assert verify.audit(operation, cancels, **options).verdict == "warn"
+
+
+def products(rng, dtype):
+    for rows, inner in (1, 1), (3, 2), (40, 70):
+        yield rng.standard_normal((rows, inner)), rng.standard_normal(inner)
+
+
+def product_shape(A, x):
+    if A.shape[1:] != x.shape or len(A) == 2:
+        raise ValueError("the shapes do not fit")
+    return A.shape[:1]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+def test_a_matrix_operation_needs_only_its_formula_and_problems(dtype):
+    problems = verify.Problems(products, product_shape)
+    layer = Operation(
+        "layer", lambda m, a, b: m.tanh(a @ b), Layout.MATRIX, **PAIR, problems=problems
+    )
+
+    def forward(A, x):
+        return np.tanh(A @ x)
+
+    def vjp(w, A, x):
+        slope = w * (1 - forward(A, x) ** 2)
+        return np.outer(slope, x), slope @ A
+
+    options = {"dtypes": [dtype], "max_length": None}
+    assert verdict(layer, forward, vjp, **options) != "fail"
+    assert verdict(layer, lambda A, x: forward(A[:, :64], x[:64]), **options) == "fail"
+    assert verdict(layer, forward, lambda w, A, x: (np.outer(w, x), w @ A), **options) == "fail"
 
 
 @pytest.mark.parametrize(
@@ -144,7 +222,11 @@ def test_a_row_too_long_for_a_derived_bound_is_refused():
     [
         (Operation("f", lambda x: x), r"is called as \(m, x\)"),
         (Operation("f", lambda m, x: np.exp(x)), "functions from m"),
-        (Operation("f", lambda m, x: m.gamma(x)), "gamma"),
+        (Operation("f", lambda m, x: m.sigmoid(x)), "m has no sigmoid"),
+        (Operation("f", lambda m, x: np.concatenate([x, x], -1)[:, :3], Layout.ROW), "from m"),
+        (Operation("f", lambda m, x: x[:, 5]), "IndexError"),
+        (Operation("f", lambda m, x: x, defined=lambda x: 1 / 0), "The domain of f failed"),
+        (Operation("f", lambda m, x: x, bound=lambda m: 0), "The bound of f failed"),
         (Operation("f", lambda m, x: m.sum(x), Layout.ROW), "maps each row .* to a row"),
         (Operation("f", lambda m, x: x, Layout.REDUCTION), "maps each row .* to a number"),
     ],

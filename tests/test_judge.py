@@ -24,6 +24,11 @@ def case(operation, *inputs, dtype="float32", upstream=None):
     return Case.from_inputs(operation, DTYPES[dtype], inputs, upstream)
 
 
+def flat(allowed, lenient, trusted=True, residue=0.0):
+    """An allowance that the typical-error tests leave as it is."""
+    return Allowance(allowed, lenient, np.array([trusted]), residue, lenient, 0, lenient, 0)
+
+
 @pytest.fixture
 def exact(monkeypatch):
     """The first entry of each item whose truth came from Arb."""
@@ -54,7 +59,6 @@ def test_each_check_needs_its_own_reference():
         operation = replace(RELU, **{missing: None})
         assert not Judge().may_screen(case(operation, [1], upstream=upstream))
         assert Judge().may_screen(case(operation, [1], upstream=other))
-        assert screened_truth(case(operation, [1], upstream=upstream)) is None
     assert screened_truth(case(RELU, [1, -1], upstream=[3, 3])).high.tolist() == [[3], [0]]
 
 
@@ -126,9 +130,9 @@ def bounded_by(bound, operation=MAXOUT):
 def test_the_parts_of_the_allowance(wide):
     operation = bounded_by(lambda m, y: Bound(y * 0 + 5, y * 0 + 7, y * 0 + 11))
     rule, u = Rule(case(operation, [[3, 0], [3, 0]], dtype="float16"), 4), 2.0**-11
-    allowed, lenient, trusted, _ = rule.allowance(np.c_[[-3, INF]], wide=wide)
+    allowed, lenient, trusted, *_ = rule.allowance(np.c_[[-3, INF]], wide=wide)
     assert allowed[:, 0].tolist() == [4 * u * (y + 5) + (2 * 7 + 1) * 2.0**-24 for y in (3, 0)]
-    assert (lenient - allowed == 11 * (4 * u + 2 * 2.0**-24)).all()
+    assert (lenient - allowed == 11 * (2 * u + 2 * 2.0**-24)).all()
     assert trusted.all()
 
 
@@ -148,7 +152,7 @@ def singular(m, y):
 )
 def test_a_broken_bound_allows_only_what_is_sure(bound):
     rule = Rule(case(bounded_by(bound), [[3], [3]], dtype="float16"), 4)
-    allowed, lenient, trusted, _ = rule.allowance(np.c_[[3, INF]])
+    allowed, lenient, trusted, *_ = rule.allowance(np.c_[[3, INF]])
     assert allowed.tolist() == lenient.tolist() == [[12 * 2.0**-11 + 2.0**-24], [2.0**-24]]
     assert trusted.tolist() == [False, True]
 
@@ -203,7 +207,7 @@ def test_a_bound_that_float64_may_have_lost_is_taken_in_arb(
 def test_an_error_near_either_limit_is_unsettled(errors, trusted, symptom, settled):
     """1 is allowed, or 8 with the natural scale, and the doubt is a factor of 2."""
     rule, ones = Rule(case("log_softmax", [0, 0]), 16), np.ones((1, 2))
-    allowance = Allowance(ones, 8 * ones, np.array([trusted]))
+    allowance = flat(ones, 8 * ones, trusted)
     judged = grade(rule, np.array([errors], float), Truth(0 * ones), allowance, 2)
     assert (judged.symptom[0], judged.settled[0]) == (symptom, settled)
 
@@ -211,7 +215,7 @@ def test_an_error_near_either_limit_is_unsettled(errors, trusted, symptom, settl
 @pytest.mark.parametrize("error", [0, 99])
 def test_an_unknown_truth_is_neither_blamed_nor_settled(error):
     rule, ones = Rule(case("log_softmax", [0, 0]), 16), np.ones((1, 2))
-    allowance = Allowance(ones, ones, np.array([True]))
+    allowance = flat(ones, ones)
     judged = grade(rule, np.array([[INF, error]]), Truth(np.array([[NAN, 0]])), allowance, 2)
     assert (judged.error.tolist(), judged.settled[0]) == ([[0, error]], False)
 
@@ -264,7 +268,7 @@ def test_an_elementwise_slope_may_overflow_before_the_upstream_scales_it(
 ):
     held = case(name, [1], dtype="float16", upstream=upstream and [upstream])
     one = np.ones((1, 1))
-    allowance = Allowance(one, one, np.array([True]))
+    allowance = flat(one, one)
     judged = grade(Rule(held, 4), INF * one, Truth(true * one), allowance, 1)
     assert (judged.error.item() == 0) == forgiven
 
@@ -286,7 +290,7 @@ def test_a_few_extreme_entries_may_share_the_residue(errors, symptom):
     ones = np.ones((1, 16))
     rule = Rule(case("variance", [[1, 1, 1, 2, -1] + [0] * 11], upstream=[1]), 16)
     got = np.pad(errors, (0, 16 - len(errors)))[None].astype(float)
-    allowance = Allowance(ones, 2 * ones, np.array([True]), np.array([10.0]))
+    allowance = flat(ones, 2 * ones, residue=np.array([10.0]))
     assert grade(rule, got, Truth(0 * ones), allowance, 1).symptom.tolist() == [symptom]
 
 

@@ -129,7 +129,7 @@ def test_shrinking_narrows_a_region_and_adds_to_no_count():
     ledger.revise(ledger.judge(held, got[:, None]))
     ledger.revise(ledger.judge(case("relu", [15]), np.array([[NAN]])))
     (trouble,) = ledger.troubles.values()
-    assert (trouble.extent.least, trouble.extent.count, ledger.judged) == (20, 1, 2)
+    assert (trouble.extent.least, trouble.extent.count, ledger.count.judged) == (20, 1, 2)
     assert conclude(ledger, "float32", "value").regions == ("no failure seen for |x| <= 14",)
 
 

@@ -85,7 +85,7 @@ def test_an_offset_excuses_nothing_in_softmax():
         ("tanh", "float32", [[2.0**41]], NAN, None, "outside-working-range"),
         ("tanh", "float32", [[2.0**-40]], NAN, None, "nan"),
         ("tanh", "float32", [[2.0**-41]], NAN, None, "outside-working-range"),
-        ("tanh", "float16", [[2.0**-15]], NAN, None, "outside-working-range"),
+        ("tanh", "float16", [[2.0**-15]], NAN, None, "nan"),
         # Masks are in the working range, and an infinite truth must be matched.
         ("log_softmax", "float32", [[0, -INF]], [0, -INF], None, "pass"),
         ("log_softmax", "float32", [[0, -INF]], [0, -3e38], None, "inaccurate"),
@@ -127,7 +127,7 @@ def test_an_offset_excuses_nothing_in_softmax():
         # A subnormal input may be read as zero, except in float16.
         ("absolute", "float32", [[2.0**-130]], 0, [1], "pass"),
         ("absolute", "float32", [[2.0**-130]], 3, [1], "outside-working-range"),
-        ("absolute", "float16", [[2.0**-20]], 0, [1], "outside-working-range"),
+        ("absolute", "float16", [[2.0**-20]], 0, [1], "inaccurate"),
         # A singular matrix, to the dtype's precision, is outside the working range.
         ("newton_step", "float32", [np.diag([1, 1e-3]), [1, 1]], [0, 0], None, "inaccurate"),
         (

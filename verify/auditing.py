@@ -21,6 +21,7 @@ from verify.reports.assertion import brief
 from verify.reports.audit import report_writer
 from verify.reports.paths import source_files
 from verify.search.cases import cases
+from verify.special_values import SpecialValues
 from verify.subjects.subject import DEFAULT_TIMEOUT, Function, Subject, Target
 from verify.subjects.width import fixed_width
 from verify.sweep.examination import Sweep, Sweeper, require_sweepable
@@ -210,13 +211,16 @@ def _examine(
     judge: Judge,
 ) -> Section:
     reference = operation.reference if check == "value" else operation.reference_vjp
-    screened = judge.screens and (reference or (operation.bound is None and operation.acts_on_rows))
+    bound = operation.bound if check == "value" else operation.gradient_bound
+    screened = judge.screens and (reference or (bound is None and operation.acts_on_rows))
     found = cases(operation, dtype, check, contract, seed, thin=not screened)
     observers: list[Observer] = [Controls(subject, judge), Coverage()]
     if subject.framework != "jax":  # its arrays have no strides
         observers.append(Layouts(subject, judge, contract))
     if check == "value" and subject.framework != "numpy" and operation.differentiated:
         observers.append(Training(subject, judge, contract))
+    if check == "value":
+        observers.append(SpecialValues(subject, contract))
     examination = (
         Sweep(subject, Question(operation, check, judge), contract, sweeper, observers)
         if sweeper

@@ -6,17 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spec.arithmetic import Array
+from verify.dtypes import DTYPES, Dtype
 from verify.errors import UsageError, unknown
 from verify.oracle import derived, reverse
 from verify.oracle.arithmetics import FLOATS, Floats
-
-if TYPE_CHECKING:
-    from verify.dtypes import Dtype
 
 
 class Layout(Enum):
@@ -86,7 +85,7 @@ class Problems(NamedTuple):
     is undefined. `scalable` lists the arguments that the search may also scale up and down.
     """
 
-    generate: Callable[[np.random.Generator, "Dtype"], Iterator[tuple[Any, ...]]]
+    generate: Callable[[np.random.Generator, Dtype], Iterator[tuple[Any, ...]]]
     result_shape: Callable[..., tuple[int, ...]]
     condition: Callable[..., float] | None = None
     scalable: tuple[int, ...] = ()
@@ -253,7 +252,8 @@ class Operation:
             "value" if upstream is None else "gradient", args[0].shape[-1]
         )
         if upstream is not None and scale:
-            scale = scale * m.max(m.abs(upstream))
+            size = m.abs(upstream)
+            scale = scale * (np.max(size) if self.problems else m.max(size))
         if self.layout is not Layout.ELEMENTWISE:
             return (Bound(0, 0, scale),) * len(results)
         moving = [index for index, domain in enumerate(self.domains) if domain.is_float_array]
@@ -269,20 +269,27 @@ class Operation:
 
     def natural_scale(self, check: str, length: int = 1) -> float:
         """`scale`, or else the size of the results for ordinary rows of this length."""
-        if self.scale is not None or self.problems:
-            return self.scale or 0.0
-        return _measured_scale(self, check, length)
+        if self.scale is not None:
+            return self.scale
+        return _measured_scale(self, check, 1 if self.problems else length)
 
 
 @lru_cache(maxsize=256)
 def _measured_scale(operation: Operation, check: str, length: int) -> float:
+    rng = np.random.default_rng(0)
+
+    def results_at(args: Sequence[Any]) -> Array:
+        found = operation.results(FLOATS, None, args)
+        if check == "gradient":
+            found = operation.results(FLOATS, rng.choice([-1.0, 1], np.shape(found[0])), args)
+        return np.concatenate(list(map(np.ravel, found)))
+
     def results(reach: float) -> Array:
-        rng, shape = np.random.default_rng(0), (-(-512 // length), length)
-        args = [domain.ordinary(rng.random(shape), reach) for domain in operation.domains]
-        value = operation.results(FLOATS, None, args)
-        if check == "value":
-            return value[0]
-        return np.hstack(operation.results(FLOATS, rng.choice([-1.0, 1], value[0].shape), args))
+        if operation.problems:
+            problems = islice(operation.problems.generate(rng, DTYPES["float16"]), 8)
+            return np.concatenate([results_at(list(map(FLOATS.array, args))) for args in problems])
+        shape = -(-512 // length), length
+        return results_at([d.ordinary(rng.random(shape), reach) for d in operation.domains])
 
     return derived.natural_scale(results)
 

@@ -11,10 +11,19 @@ from verify.case import Case
 from verify.contract import Contract
 from verify.diagnosis.conclusion import finding
 from verify.dtypes import Dtype
-from verify.judging.findings import Example, Finding
+from verify.examination import FATAL
+from verify.judging.findings import Example, Finding, Section, worst_of
 from verify.judging.truth import Rule, exact_truth, plain_truth
 from verify.operation import Domain, Layout, Operation
+from verify.reports.reproducer import script
+from verify.subjects.subject import Subject
 
+_SENT = {
+    Domain.REAL: (np.nan, np.inf, -np.inf),
+    Domain.LOGITS: (np.nan, np.inf),
+    Domain.UNIT: (np.nan,),
+    Domain.DISTRIBUTION: (np.nan,),
+}
 _LENGTH = 5
 _LARGE = 2.0**60
 """Stands for infinity, to check that floating-point rules give the formula's true limit."""
@@ -29,24 +38,60 @@ class _Fault(NamedTuple):
     wrong: Array
 
 
-def special_findings(
-    operation: Operation,
-    dtype: Dtype,
-    contract: Contract,
-    call: Callable[[Case], Array | None],
-    reproducer: Callable[[Case], str | None],
-) -> list[Finding]:
-    """`call` gives the subject's table of results, or None if it refuses, which is honest."""
-    plain = None if contract.range else _ordinary(operation, dtype, contract)
-    if plain is None or not (plain.judgeable & contract.admits(plain)).all():
-        return []
-    faults: dict[str, list[_Fault]] = {}
-    for which, domain in enumerate(operation.domains):
-        infinities = {Domain.REAL: (np.inf, -np.inf), Domain.LOGITS: (np.inf,)}.get(domain, ())
-        for value in (np.nan, *infinities) if domain.is_float_array else ():
-            for fault in _faults(plain, which, value, call):
-                faults.setdefault(fault.kind, []).append(fault)
-    return [_finding(found, reproducer) for found in faults.values()]
+class SpecialValues:
+    """Its calls come after the search. To refuse one with an exception is honest."""
+
+    def __init__(self, subject: Subject, contract: Contract) -> None:
+        self._subject, self._contract = subject, contract
+        self._seen: Case | None = None
+        self._fatal: list[Finding] = []
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._fatal) or self._subject.hung
+
+    def see(self, case: Case, got: Array) -> None:
+        self._seen = self._seen or case
+
+    def amend(self, section: Section) -> Section:
+        if self._seen is None or self._contract.range or section.status == "fail":
+            return section
+        plain = _ordinary(self._seen.operation, self._seen.dtype, self._contract)
+        if plain is None or not (plain.judgeable & self._contract.admits(plain)).all():
+            return section
+        faults: dict[str, list[_Fault]] = {}
+        for which, domain in enumerate(plain.operation.domains):
+            for value in _SENT.get(domain, ()):
+                for fault in _faults(plain, which, value, self._call):
+                    faults.setdefault(fault.kind, []).append(fault)
+        findings = (*self._fatal, *section.findings, *map(self._finding, faults.values()))
+        status = worst_of(finding.verdict for finding in findings)
+        return replace(section, findings=findings, status=status)
+
+    def _call(self, case: Case) -> Array | None:
+        if self.is_stopped:
+            return None
+        reply = self._subject(case)
+        if reply.error and (kind := reply.error.kind) in FATAL:
+            example = Example(case.inputs(), reproducer=script(self._subject, case, kind))
+            details = {"kind": kind, "summary": reply.error.message, "count": case.count}
+            self._fatal.append(finding(case, example, example, verdict="fail", **details))
+        return reply.got
+
+    def _finding(self, faults: list[_Fault]) -> Finding:
+        kind, summary, case, got, expected, wrong = faults[0]
+        shape = case.value_shape
+        example = Example(
+            case.inputs(),
+            got=got.reshape(shape),
+            expected=expected.reshape(shape),
+            allowed=np.zeros(shape),
+            index=tuple(map(int, np.unravel_index(wrong.argmax(), shape))),
+            reproducer=script(self._subject, case),
+        )
+        count = sum(int(fault.wrong.any(axis=1).sum()) for fault in faults)
+        details = {"kind": kind, "summary": summary, "count": count}
+        return finding(case, example, example, verdict="warn", **details)
 
 
 def _ordinary(operation: Operation, dtype: Dtype, contract: Contract) -> Case | None:
@@ -122,15 +167,3 @@ def _limits(plain: Case, which: int, value: float) -> Array | None:
     defined = (grows | np.isclose(near, limit.high, 2.0**-24, 2.0**-24)).all(axis=1)
     defined[3:] = False
     return np.where(defined[:, None], limit.high, np.nan) if defined.any() else None
-
-
-def _finding(faults: list[_Fault], reproducer: Callable[[Case], str | None]) -> Finding:
-    kind, summary, case, got, expected, wrong = faults[0]
-    shape = case.value_shape
-    index = tuple(map(int, np.unravel_index(wrong.argmax(), shape)))
-    tables = (table.reshape(shape) for table in (got, expected, np.zeros(got.shape)))
-    example = replace(
-        Example(case.inputs(), None, *tables), index=index, reproducer=reproducer(case)
-    )
-    count = sum(int(fault.wrong.any(axis=1).sum()) for fault in faults)
-    return finding(case, example, example, verdict="warn", kind=kind, summary=summary, count=count)

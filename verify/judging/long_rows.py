@@ -3,7 +3,7 @@
 The truth is the formula in float64, whose pairwise sums are off by far less than is allowed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +17,11 @@ from verify.judging.grading import SUMMARIES, Symptom, entry_errors, entry_sympt
 from verify.judging.judge import Judge
 from verify.judging.ledger import KINDS
 from verify.judging.power import Count, resolution
-from verify.judging.simulation import FIRST_LOOK, narrowed, typical_limits
+from verify.judging.simulation import FIRST_LOOK, entry, narrowed, typical_limits
 from verify.judging.truth import Allowance, Rule
 from verify.judging.typical import Spread
 from verify.operation import Domain, Layout, Operation
-from verify.oracle.arithmetics import FLOATS, Floats
+from verify.oracle.arithmetics import FLOATS
 from verify.oracle.rounding import BLOCK, Rounding, plain
 from verify.oracle.streams import Stream, Streams, block_of
 
@@ -76,7 +76,10 @@ def _blocks(
 ) -> Iterator[tuple[int, Example]]:
     """The symptom of each block of one row's result, and its entry that is furthest off."""
     operation, dtype, m = rule.case.operation, rule.case.dtype, Streams(FLOATS)
-    args = _streamed(rule.case, row, FLOATS)
+    args = _streamed(rule.case, row, plain)
+    for x, domain in zip(row, operation.domains, strict=True):
+        if domain.is_float_array:
+            _require_fit(dtype, x, domain)
     try:
         with np.errstate(all="ignore", over="raise"):
             (value,) = operation.results(m, None, args)
@@ -127,26 +130,25 @@ def _tightened(
 
 
 def _simulated(case: Case, row: list[Any], seed: int) -> Array:
-    base = Rounding(case.dtype, np.random.default_rng(seed))
-    return case.operation.results(Streams(base), None, _streamed(case, row, base))[0]
+    base = Rounding(case.dtype, np.random.default_rng(seed), by_value=True)
+    return case.operation.results(
+        Streams(base), None, _streamed(case, row, entry(case, base, seed))
+    )[0]
 
 
 def _widened(x: Array, start: int) -> Array:
     return x[None, start : start + BLOCK].astype(np.float64)
 
 
-def _streamed(case: Case, row: list[Any], base: Floats) -> list[Any]:
+def _streamed(case: Case, row: list[Any], entered: Callable[[Array], Array]) -> list[Any]:
     length = len(row[0])
 
     def stream(x: Any, domain: Domain) -> Any:
         if domain is Domain.SCALAR:
-            return base.number(x)
+            return FLOATS.number(x)
         if domain is Domain.LABEL:
             return Stream(length, lambda at: np.arange(at, min(at + BLOCK, length))[None] == x)
-        if isinstance(base, Rounding):
-            return Stream(length, lambda at: base.given(_widened(x, at)))
-        _require_fit(case.dtype, x, domain)
-        return Stream(length, lambda at: _widened(x, at))
+        return Stream(length, lambda at: entered(_widened(x, at)))
 
     return list(map(stream, row, case.operation.domains))
 

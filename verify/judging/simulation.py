@@ -1,6 +1,6 @@
 """Limits for a case from simulated rounding: its formula run with each step disturbed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -14,7 +14,7 @@ from verify.judging.truth import Allowance, Rule
 from verify.judging.typical import Spread, rms
 from verify.oracle.arb import ARB, estimated
 from verify.oracle.arithmetics import FLOATS, Floats
-from verify.oracle.rounding import Rounding, plain
+from verify.oracle.rounding import Rounded, Rounding, plain
 
 FIRST_LOOK, SECOND_LOOK = (8, 1), (24, 2)
 """Runs, and the gain of their roundings. What the first look rejects gets the second, whose larger
@@ -34,7 +34,8 @@ def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> A
     if not case.terms_summed or (bounded and case.dtype.bits == 64):
         return allowance  # the bound is tight there
     truth = np.where(np.isfinite(truth), truth, 0)
-    wanted = (np.abs(error) > allowance.sure).any(axis=1)
+    # With no bound, the sure part stands as the limit, which a pass should clear by far.
+    wanted = (np.abs(error) > allowance.sure / (1 if bounded else 2)).any(axis=1)
     if bounded:
         wanted &= ~(np.abs(error) > allowance.lenient).any(axis=1)
     if case.is_users_data:
@@ -44,9 +45,24 @@ def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> A
         return allowance
     limits = []
     for block in np.array_split(items, min(len(items), -(-len(items) * error.shape[1] // _BLOCK))):
-        tables = (table[block] for table in (truth, error, allowance.sure, allowance.leeway))
-        limits.append(_limits(replace(rule, case=case.take(block)), *tables))
+        part, sure = case.take(block), allowance.sure[block]
+        if bounded and case.operation.acts_on_rows:
+            sure = sure + _drift(part) * allowance.summing[block]
+        tables = truth[block], error[block], sure, allowance.leeway[block]
+        limits.append(_limits(replace(rule, case=part), *tables))
     return narrowed(rule, allowance, items, np.concatenate(limits, axis=1))
+
+
+def _drift(case: Case) -> Array:
+    """How far each row's running mean strays from its mean: about 1 for a ramp, 2 / √n for noise.
+
+    The roundings of a running mean that drifts, as in Welford's variance, all go one way. So this
+    share of the worst case of summing is allowed as it stands.
+    """
+    x = np.where(case.masks(case.args[0], case.operation.domains[0]), 0, case.args[0])
+    d = x - x.mean(axis=1, keepdims=True)
+    running = np.cumsum(d, axis=1) / np.arange(1, case.length + 1)
+    return np.nan_to_num(np.abs(running).sum(axis=1) / np.abs(d).sum(axis=1), posinf=0)[:, None]
 
 
 def narrowed(rule: Rule, allowance: Allowance, items: Array, limits: Array) -> Allowance:
@@ -86,9 +102,8 @@ def typical_limits(rule: Rule, spread: Spread, row: int, *tables: Array) -> Arra
     rows = np.repeat(np.where(rows > 0, rows, rms(truth)[:, None]), row, axis=-1)
     spread = spread.scaled(rule.budget / dtype.budget)
     wide = spread.widened(dtype.unit_roundoff / 4 * rows.reshape(truth.shape))
-    strict = sure + spread.limit(error - np.clip(error, -sure, sure), truth)
-    beyond = error - np.clip(error, -lenient, lenient)
-    failing, scaling = (lenient + wide.limit(e, truth) for e in (beyond, truth * 2.0**-60))
+    strict, failing = spread.limit(error, truth, sure), wide.limit(error, truth, lenient)
+    scaling = np.where(truth == 0, np.inf, wide.resolution(truth, lenient)[:, None] * abs(truth))
     return np.array([np.fmin(strict, failing), failing, scaling])
 
 
@@ -133,18 +148,23 @@ def _in_arb(case: Case, runs: int, gain: float) -> Array:
 
 def _run(case: Case, base: Floats, seed: int, gain: float) -> Array:
     rng = np.random.default_rng([seed, int(gain)])
-    m = Rounding(case.dtype, rng, gain=gain, by_row=not case.operation.problems, base=base)
-    return case.table([plain(result) for result in _results(case, m)])
+    m = Rounding(case.dtype, rng, gain=gain, by_value=not case.operation.problems, base=base)
+    return case.table([plain(result) for result in _results(case, m, entry(case, m, seed))])
 
 
-def _results(case: Case, m: Floats) -> tuple[Array, ...]:
+def entry(case: Case, m: Rounding, seed: int) -> Callable[[Array], Array]:
+    """How an argument enters a run. It is disturbed unless a bound's sensitivity allows for that,
+    and only in every other run, since it can change which entry wins."""
+    if seed % 2 or (case.is_bounded and not case.operation.is_solver):
+        return partial(Rounded, m)
+    return partial(m.given, normwise=case.operation.is_solver)
+
+
+def _results(case: Case, m: Floats, entered: Callable[[Array], Array] = plain) -> tuple[Array, ...]:
     upstream, args = case.operands(m)
-    if isinstance(m, Rounding):
-        given = partial(m.given, normwise=case.operation.is_solver)
-        pairs = zip(args, case.operation.domains, strict=True)
-        args = [given(x) if domain.is_float_array else x for x, domain in pairs]
-        upstream = None if upstream is None else given(upstream)
+    pairs = zip(args, case.operation.domains, strict=True)
+    args = [entered(x) if domain.is_float_array else x for x, domain in pairs]
     try:
-        return case.operation.results(m, upstream, args)
+        return case.operation.results(m, None if upstream is None else entered(upstream), args)
     except np.linalg.LinAlgError:
         return tuple(np.full(shape, np.nan) for shape in case.result_shapes)

@@ -25,16 +25,18 @@ class Allowance(NamedTuple):
     For an item that is not `trusted`, float64 could not hold the bound, and only the part that
     is sure is allowed. `residue` is the error that a few entries of each item may share.
     `for_scaling` is what `lenient` would be for a result that is the truth times a constant.
+    `summing` is the part of `allowed` that grows with the number of terms.
     The typical-error tests always accept `sure`, and at most warn up to `sure + leeway`.
     """
 
     allowed: Array
     lenient: Array
     trusted: Array
-    residue: Array = 0.0
-    for_scaling: Array = None
-    sure: Array = 0.0
-    leeway: Array = 0.0
+    residue: Array
+    for_scaling: Array
+    summing: Array
+    sure: Array
+    leeway: Array
 
 
 def exact_truth(case: Case) -> Truth:
@@ -123,16 +125,17 @@ class Rule:
         finite = np.isfinite(true)
         results = np.where(finite, true, 0)
         least = self.per_rounding * np.abs(results) + self.floor
-        extra = moved + terms * self.per_term
+        summing = terms * self.per_term
+        extra = moved + summing
         allowed = least + extra
         lenient = allowed + scale
         usable = np.isfinite(lenient) & (extra >= 0)
         if not usable.all():
             allowed, lenient = np.where(usable, allowed, least), np.where(usable, lenient, least)
-            moved, scale = np.where(usable, moved, 0), np.where(usable, scale, 0)
+            moved, scale, summing = (np.where(usable, x, 0) for x in (moved, scale, summing))
         trusted, residue = (usable | ~finite).all(axis=1), self._residue(results, terms)
         sure = self._sure(least, moved, scale) if self.case.terms_summed else (allowed, scale)
-        return Allowance(allowed, lenient, trusted, residue, lenient, *sure)
+        return Allowance(allowed, lenient, trusted, residue, lenient, summing, *sure)
 
     def _sure(self, least: Array, moved: Array, scale: Array) -> tuple[Array, Array]:
         """What the typical-error tests take over from the bound: its parts that do not grow with

@@ -67,15 +67,24 @@ class Spread(NamedTuple):
     def widened(self, by: Array) -> "Spread":
         return self._replace(entries=np.hypot(self.entries, by))
 
-    def limit(self, error: Array, truth: Array) -> Array:
+    def limit(self, error: Array, truth: Array, sure: Array = 0.0) -> Array:
         """The error allowed in each entry, for errors in the pattern of the signed `error`.
 
         Some entry is over its limit exactly if the row fails one of three tests: of each entry, of
-        their root mean square, and of the bias.
+        their root mean square, and of the bias. Each allows an error of `sure` on top.
         """
         # Errors are capped, so that a few wild entries do not lower the limits of the others.
-        z = np.clip(np.where(error == 0, 0, error / self.entries), -ENTRY_LIMIT, ENTRY_LIMIT)
-        largest = np.abs(z).max(axis=-1, keepdims=True)
+        most = sure + ENTRY_LIMIT * self.entries
+        error = np.clip(error, -most, most)
+        z = np.where(np.abs(error) > sure, (np.abs(error) - sure) / self.entries, 0)
         by_rms = (RMS_LIMIT + FEW_ENTRIES / np.sqrt(self.independent)) / rms(z)
-        by_bias = BIAS_LIMIT * self.bias / np.abs(bias(z * self.entries, truth))
-        return self.entries * np.fmin(ENTRY_LIMIT, largest * np.fmin(by_rms, by_bias))
+        beyond = np.abs(bias(error, truth)) - bias(np.copysign(sure, truth), truth)
+        by_bias = BIAS_LIMIT * self.bias / np.maximum(beyond, 0)
+        largest = z.max(axis=-1, keepdims=True)
+        return sure + self.entries * np.fmin(ENTRY_LIMIT, largest * np.fmin(by_rms, by_bias))
+
+    def resolution(self, truth: Array, sure: Array = 0.0) -> Array:
+        """For each row, an error of scale that just fails the entry test or the bias test."""
+        by_entry = np.fmin.reduce((sure + ENTRY_LIMIT * self.entries) / np.abs(truth), axis=-1)
+        by_bias = BIAS_LIMIT * self.bias + bias(np.copysign(sure, truth), truth)
+        return np.where(truth.any(axis=-1), np.fmin(by_entry, by_bias[:, 0]), np.inf)

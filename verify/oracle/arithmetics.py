@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,12 @@ class Floats:
 
     def __init__(self, library: Any = np) -> None:
         self._np = library
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            known = ", ".join([*FUNCTIONS, "where", "sum", "mean", "max"])
+            raise AttributeError(f"m has no {name}; its functions are {known}")
 
     @property
     def pi(self) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.oracle.arithmetics import Floats
-from verify.oracle.duals import derivative
+from verify.oracle.duals import Dual, derivative
 from verify.oracle.wrapped import COMPARISONS, Step, Wrapped, transpose
 
 Pullback = Callable[[Array], Array]
@@ -49,11 +49,12 @@ class Tape(Floats):
         self._base, self._tie = base, tie
         self.steps: list[Traced] = []
 
-    def _step(
+    def step(
         self, value: Array, *ways: tuple[Array, Pullback] | tuple[Array, Pullback, Array]
     ) -> Array:
         edges = [_Edge(*way) for way in ways if isinstance(way[0], Traced)]
-        return Traced(self, value, edges) if edges else value
+        # A constant of a wrapping base is traced too, or its own operators would take over.
+        return Traced(self, value, edges) if edges or isinstance(value, Wrapped | Dual) else value
 
     def combine(self, step: Step, *operands: Any) -> Array:
         x, other = operands[0], operands[-1]
@@ -64,11 +65,11 @@ class Tape(Floats):
             return np.where(a == b, step(self._tie, 0), step(a, b))
         y = step(*map(_value, operands))
         if step is transpose:
-            return self._step(y, (x, transpose))
+            return self.step(y, (x, transpose))
         if step is operator.getitem:
-            return self._step(y, (x, lambda g: self._scattered(g, b, a.shape)))
+            return self.step(y, (x, lambda g: self._scattered(g, b, a.shape)))
         if step is operator.matmul:
-            return self._step(y, *zip(operands, _product_pullbacks(a, b), strict=True))
+            return self.step(y, *zip(operands, _product_pullbacks(a, b), strict=True))
         if step is operator.pow and isinstance(other, Traced):
             raise TypeError("an exponent must be a constant")
         pullbacks: dict[Step, Sequence[Pullback]] = {
@@ -79,7 +80,7 @@ class Tape(Floats):
             operator.truediv: [lambda g: g / b, lambda g: -(g / b) * y],
             operator.pow: [lambda g: g * (a ** (b - 1) * b if b else 0)],
         }
-        return self._step(y, *((p, f, True) for p, f in zip(operands, pullbacks[step])))  # noqa: B905
+        return self.step(y, *((p, f, True) for p, f in zip(operands, pullbacks[step])))  # noqa: B905
 
     def _scattered(self, g: Array, index: Any, shape: tuple[int, ...]) -> Array:
         """The adjoint of indexing: `g` put back in its places, and 0 elsewhere."""
@@ -96,17 +97,17 @@ class Tape(Floats):
         if name == "abs" and isinstance(x, Traced):
             return self.where(x < 0, -x, x)
         y = self._base.apply(name, a)
-        return self._step(y, (x, lambda g: g * derivative(self._base, name, a, y), True))
+        return self.step(y, (x, lambda g: g * derivative(self._base, name, a, y), True))
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         y = self._base.where(condition, _value(a), _value(b))
-        return self._step(y, (a, lambda g: g, condition), (b, lambda g: g, ~np.asarray(condition)))
+        return self.step(y, (a, lambda g: g, condition), (b, lambda g: g, ~np.asarray(condition)))
 
     def sum(self, x: Array) -> Array:
-        return self._step(self._base.sum(_value(x)), (x, lambda g: g, True))
+        return self.step(self._base.sum(_value(x)), (x, lambda g: g, True))
 
     def mean(self, x: Array) -> Array:
-        return self._step(self._base.mean(_value(x)), (x, lambda g: g / x.shape[-1], True))
+        return self.step(self._base.mean(_value(x)), (x, lambda g: g / x.shape[-1], True))
 
     def max(self, x: Array) -> Array:
         y = self._base.max(_value(x))
@@ -115,7 +116,7 @@ class Tape(Floats):
             winners &= winners.cumsum(axis=-1) == 1
         elif self._tie < 0:
             winners &= winners.sum(axis=-1, keepdims=True) == 1
-        return self._step(y, (x, lambda g: g, winners))
+        return self.step(y, (x, lambda g: g, winners))
 
     def solve(self, A: Array, b: Array) -> Array:
         y = self._base.solve(_value(A), _value(b))
@@ -123,7 +124,7 @@ class Tape(Floats):
         def to_b(g: Array) -> Array:
             return self._base.solve(_value(A).T, g)
 
-        return self._step(y, (A, lambda g: -to_b(g)[:, None] * y[None, :]), (b, to_b))
+        return self.step(y, (A, lambda g: -to_b(g)[:, None] * y[None, :]), (b, to_b))
 
     def singular_values(self, A: Array) -> Array:
         if isinstance(A, Traced):
@@ -192,7 +193,7 @@ def gradients(
     """The vector-Jacobian products in the first `count` arguments."""
     tape = Tape(m, tie)
     leaves = [Traced(tape, x) for x in args[:count]]
-    result = formula(tape, *leaves, *args[count:])
+    result = formula(tape, *leaves, *map(tape.step, args[count:]))
     # The slope of log is 1/x at negative x too, so an undefined value must spoil its slope.
     defined = (_value(result) < np.inf) | (_value(result) > -np.inf)
     found = tape.pulled_back(result, w if np.all(defined) else m.where(defined, w, np.nan), leaves)

@@ -78,7 +78,8 @@ def error_in_order(x: Array, dtype: Dtype, dither: float, terms: int) -> Array:
 class Rounding(Floats):
     """One run over `base`, in which each step is off by up to `gain` roundings of `dtype`.
 
-    With `by_row`, all rows draw the same numbers, so that no row's result depends on its batch.
+    With `by_value`, the error depends on the number rounded, as a real one does. Equal entries then
+    err alike, so their errors do not average out, and no row's result depends on its batch.
     """
 
     def __init__(
@@ -87,24 +88,28 @@ class Rounding(Floats):
         rng: np.random.Generator,
         *,
         gain: float = 1,
-        by_row: bool = False,
+        by_value: bool = False,
         base: Floats = FLOATS,
     ) -> None:
         super().__init__()
         self._dtype, self._rng, self._gain = dtype, rng, gain
-        self._by_row, self._base = by_row, base
+        self._by_value, self._base = by_value, base
         self._unit = gain * max(dtype.unit_roundoff, _FINEST)
 
-    def _drawn(self, pool: Array, like: Array) -> Array:
-        shape = np.shape(like)[-1:] if self._by_row else np.shape(like)
-        drawn = pool[self._rng.integers(_STARTS) :][: prod(shape)]
+    def _noise(self, x: Array, center: float = 0, reach: float = 1) -> Array:
+        """Uniform numbers within `reach` of `center`, one for each entry."""
+        if self._by_value and self._base is FLOATS:
+            # A sawtooth of the bits, with a random phase and a period of 1.5 to 3 roundings.
+            slope = int(2.0**11 / self._dtype.unit_roundoff * self._rng.uniform(1 / 3, 2 / 3)) | 1
+            bits = np.asarray(x, np.float64).view(np.uint64) * np.uint64(slope)
+            bits += self._rng.integers(2**64, dtype=np.uint64)
+            return bits.view(np.int64) * (reach / 2**63) + center
+        shape = np.shape(x)[-1:] if self._by_value else np.shape(x)
+        drawn = _pool(center, reach)[self._rng.integers(_STARTS) :][: prod(shape)]
         return drawn.reshape(shape) if drawn.size == prod(shape) else np.resize(drawn, shape)
 
-    def _noise(self, like: Array) -> Array:
-        return self._drawn(_pool(0, 1), like)
-
     def rounded(self, x: Array) -> Rounded:
-        result = x * self._drawn(_pool(1, self._unit), x)
+        result = x * self._noise(x, 1, self._unit)
         if self._dtype.floor < self._dtype.smallest_normal and self._base is FLOATS:
             # Subnormal numbers are evenly spaced. Rounding never changes a sign.
             result += np.minimum(np.abs(result), self._dtype.floor / 2) * self._noise(x)

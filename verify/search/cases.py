@@ -12,7 +12,7 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.contract import Contract
 from verify.dtypes import Dtype
-from verify.operation import Domain, Layout, Operation
+from verify.operation import Domain, Layout, Operation, users_code
 from verify.search import elements, rows
 from verify.search.source import Shape, Source
 
@@ -28,10 +28,11 @@ WIDTHS = (
 """Those of heads and layers in models. From 256 to 8,192 they end every quarter of an octave."""
 _BAND_EDGES = (9, 64, 257, 1000, 4096, 2**14)
 """The seed picks one more length between each two of these."""
-TALL: Shape = (2**16 + 67, 3)
+TALL = 2**16 + 67
 """More rows than a GPU's grid has along its second and third axes."""
 _SHAPES_OUTSIDE: tuple[Shape, ...] = ((150, 1), (330, 3), (75, 33))
 _SCALARS = (1.0, 0.5, 5.0, 2.0**-10, 96.0)
+_PATTERNS = 16
 _THIN_CASE = 2**13
 
 
@@ -89,7 +90,7 @@ def _elementwise(operation: Operation, source: Source, thin: bool) -> Iterator[C
 
 
 def _rows(operation: Operation, source: Source, thin: bool) -> Iterator[Case]:
-    plan = [(source, shape) for shape in _row_shapes(source, thin)]
+    plan = [(source, shape) for shape in _row_shapes(source)]
     if source.dtype.has_extremes:
         plan += [(replace(source, outside=True), shape) for shape in _SHAPES_OUTSIDE]
     contract = source.contract
@@ -100,26 +101,55 @@ def _rows(operation: Operation, source: Source, thin: bool) -> Iterator[Case]:
             batch = [min(batch[0], max(1 if thin and length > 1024 else 4, affordable))]
         if length <= (contract.max_length or length):
             first = rows.leading(drawn_from, (prod(batch), length), operation.domains[0])
-            yield _completed(operation, drawn_from, first, tuple(batch), turn)
+            yield from _in_parts(
+                _completed(operation, drawn_from, first, (*batch,), turn), contract
+            )
+    if not thin and (length := contract.width or min(3, contract.max_length or 3)) <= 16:
+        yield _tall(operation, source, length)
 
 
-def _row_shapes(source: Source, thin: bool) -> list[Shape]:
+def _in_parts(case: Case, contract: Contract) -> Iterator[Case]:
+    """Under a limit on rows, enough calls for a row of each pattern."""
+    if not (most := contract.max_rows) or case.count <= most:
+        yield case
+        return
+    for start in range(0, min(case.count, _PATTERNS if case.length <= 256 else 2), most):
+        yield case.take(np.arange(start, min(start + most, case.count)))
+
+
+def _tall(operation: Operation, source: Source, length: int) -> Case:
+    """Ordinary rows, repeated with a prime period."""
+
+    def drawn(name: str, domain: Domain) -> Any:
+        values = domain.ordinary(source.rng.random((61, length)), 2)
+        if domain.is_float_array:
+            return source.settled(values, domain)
+        return source.contract.scalars.get(name, values)
+
+    args = tuple(drawn(*pair) for pair in operation.arguments.items())
+    case = Case(operation, source.dtype, args, (61,))
+    return case.take(np.arange(min(TALL, source.contract.max_rows or TALL)) % 61)
+
+
+def _row_shapes(source: Source) -> list[Shape]:
     """Short rows come first, so that a fault is first seen where it is simplest."""
-    limit, tall = source.contract.max_length, [] if thin else [TALL]
+    limit = source.contract.max_length
     if source.contract.width:
-        return [*ROW_SHAPES[:7], *tall]
+        return [*ROW_SHAPES[:7]]
     drawn = [int(source.spread(low, high, ())) for low, high in pairwise(_BAND_EDGES)]
     shapes = [*ROW_SHAPES[3:], *((4, length) for length in (*WIDTHS, *drawn))]
     if limit and limit < ROW_SHAPES[-1][-1]:  # a stated limit is the likeliest place for a mistake
         shapes += [(int(np.clip(2**16 // n, 4, 60)), n) for n in {limit, max(limit - 1, 1)}]
         shapes += [(limit,), (2, 3, limit)] if limit < 4 else []
-    return [*ROW_SHAPES[:3], *sorted(shapes, key=lambda shape: shape[-1]), *tall]
+    return [*ROW_SHAPES[:3], *sorted(shapes, key=lambda shape: shape[-1])]
 
 
 def _problems(operation: Operation, source: Source) -> Iterator[Case]:
     assert operation.problems
     scalable, beyond = operation.problems.scalable, replace(source, outside=True)
-    for turn, args in enumerate(operation.problems.generate(source.rng, source.dtype)):
+    with users_code(f"The problems of {operation.name}"):
+        problems = list(operation.problems.generate(source.rng, source.dtype))
+    for turn, args in enumerate(problems):
         yield _posed(operation, source, args)
         if scalable and np.size(args[0]) < 64:
             drawn_from = beyond if turn % 4 == 3 and source.dtype.has_extremes else source
