@@ -352,8 +352,8 @@ def test_overflow_and_cancellation_are_not_mistaken_for_other_causes():
     squares = cause(
         "mean_squared_error", lambda a, b: ((a - b) ** 2).mean(-1), "float16", "infinity"
     )
-    assert squares.startswith("Overflow")
-    assert cause("layer_norm", one_pass, "float64", "nan").startswith("Cancellation")
+    assert "a product overflows" in squares
+    assert "mean(x²) - mean(x)²" in cause("layer_norm", one_pass, "float64", "nan")
 
 
 def test_a_broken_invariant_within_the_allowed_error_is_shrunk():

@@ -97,10 +97,12 @@ def test_the_broken_invariant_is_named():
 
 
 def test_a_cause_comes_with_its_remedy():
+    (finding,) = section((case("softplus", [100, 200]), [INF, INF])).findings
+    assert ("exp overflows" in finding.cause, "logaddexp" in finding.remedy) == (True, True)
     (finding,) = section(relu([1], [9]), investigator=Investigator("float16")).findings
-    assert ("float16" in finding.cause, "dtype" in finding.remedy) == (True, True)
+    assert ("dtype float16" in finding.cause, finding.remedy) == (True, None)
     (finding,) = section(relu([1], [9])).findings
-    assert "leak" not in (finding.cause or "")
+    assert finding.cause is None
     assert finding.reproducer is None
 
 
@@ -189,7 +191,7 @@ def test_the_longest_rows_are_the_last_resort(length, excess):
 
 def test_a_diagnosis_sees_both_examples(monkeypatch):
     seen = []
-    monkeypatch.setattr(conclusion, "diagnose", seen.append)
+    monkeypatch.setattr(conclusion, "diagnose", lambda e: seen.append(e) or (None, None))
     section(relu([1, 8], [9, 99]))
     assert [seen[0].smallest.excess, seen[0].worst.excess] == [9, 99]
 

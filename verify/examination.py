@@ -10,11 +10,10 @@ from spec.arithmetic import Array
 from verify.case import Case
 from verify.contract import Contract
 from verify.diagnosis.conclusion import Investigator, conclude, finding
-from verify.diagnosis.evidence import Diagnosis
-from verify.diagnosis.rules import only_at_rank
+from verify.diagnosis.hypotheses import diagnose_call
 from verify.judging.extent import Extent
 from verify.judging.findings import Example, Finding, Section, Verdict
-from verify.judging.grading import Judgment, Symptom
+from verify.judging.grading import Judgment
 from verify.judging.judge import Judge
 from verify.judging.ledger import CLEARLY_WRONG, KINDS, Ledger, Sighting, kinds_of
 from verify.operation import Domain
@@ -28,13 +27,6 @@ _REFUSALS = 5
 """A dtype is unsupported if this many first calls all say so."""
 _SHRINKING_CALLS = {"fail": 48, "warn": 10}
 FATAL = ("crash", "hang")
-_REMEDIES = {
-    "changed-input": Diagnosis(
-        "An operation in place, such as -= or out=.",
-        "Work on a copy. If it is meant, name the argument with --overwrites.",
-    ),
-    "nondeterministic": Diagnosis("Randomness, state kept between calls, or unwritten memory.", ""),
-}
 
 
 @dataclass
@@ -194,10 +186,7 @@ class Examination(Investigator):
             case = shrinker.rounder(shrinker.shorter(shrinker.fewer_items(case)))
         reproducer = self.reproducer(case, error.kind)
         example = Example(case.inputs(), case.upstream_input(), reproducer=reproducer)
-        diagnosis = _REMEDIES.get(error.kind)
-        if error.kind not in FATAL:
-            diagnosis = diagnosis or only_at_rank(group.extent, self.ledger.tried)
-        cause, remedy = diagnosis or (None, None)
+        cause, remedy = diagnose_call(error.kind, group.extent, self.ledger.tried)
         return finding(
             case,
             example,
@@ -207,7 +196,7 @@ class Examination(Investigator):
             summary=error.message,
             count=group.extent.count,
             cause=cause,
-            remedy=remedy or None,
+            remedy=remedy,
             traceback=error.traceback or None,
         )
 
@@ -252,22 +241,11 @@ class Examination(Investigator):
             shrinker.rounder(shrinker.nearer_one(shrinker.shorter(smaller)))
         return best
 
-    def is_right_when_alone(self, sighting: Sighting) -> bool:
-        """Vector and scalar code paths round differently, so a small error is no evidence."""
-        case = sighting.judgment.case
-        erratic = any(kind == "nondeterministic" for kind, _ in self._errors)
-        if erratic or case.batch == (1,) or case.operation.problems or sighting.excess < 2:
-            return False
-        if sighting.judgment.symptom[sighting.item] == Symptom.RELATIVE_ACCURACY:
-            copies = self.judged(case.repeated(sighting.item))
-            if copies is None or copies.symptom[sighting.item] != Symptom.NONE:
-                return False
-        alone = self.judged(case.take([sighting.item]))
-        return alone is not None and bool(alone.excess[0] < min(1, sighting.excess / 8))
-
     def experiment(self, case: Case) -> Judgment | None:
-        valid = case.judgeable.all() and (case.in_working_range & self.contract.admits(case)).all()
-        return self.judged(case) if valid else None
+        valid = case.judgeable & self.contract.admits(case)
+        if not (valid.any() and (valid := valid & case.in_working_range).any()):
+            return None
+        return self.judged(case if valid.all() else case.take(np.flatnonzero(valid)))
 
     def reproducer(self, case: Case, kind: str = "") -> str:
         return script(self.subject, case, kind, self.mode)

@@ -9,7 +9,7 @@ def shifted(x):
     return x - np.max(getval(x), axis=-1, keepdims=True)
 
 
-@fails("sigmoid", "float64", "gradient", cause="Overflow")
+@fails("sigmoid", "float64", "gradient", cause="exp overflows")
 def sigmoid_of_the_textbook(x):
     return 1 / (1 + np.exp(-x))
 
@@ -19,7 +19,7 @@ def sigmoid_from_tanh(x):
     return 0.5 * (np.tanh(x / 2) + 1)
 
 
-@fails("softplus", "float64", "gradient", cause="Overflow")
+@fails("softplus", "float64", "gradient", cause="exp overflows")
 def softplus_with_a_dead_branch(x):
     return np.where(x > 40, x, np.log1p(np.exp(x)))
 
@@ -37,7 +37,7 @@ def _softplus(x):
 defvjp(_softplus, lambda y, x: lambda w: w * np.exp(x) / (1 + np.exp(x)))
 
 
-@fails("softplus", "float32", "gradient", cause="Overflow")
+@fails("softplus", "float32", "gradient", cause="exp overflows")
 def softplus_with_an_overflowing_rule(x):
     return _softplus(x)
 
@@ -53,7 +53,7 @@ def softmax_shifted(x):
     return e / np.sum(e, axis=-1, keepdims=True)
 
 
-@fails("softmax", "float64", "gradient", cause="Even ordinary")
+@fails("softmax", "float64", "gradient", cause="as a constant")
 def softmax_with_a_constant_denominator(x):
     e = np.exp(shifted(x))
     return e / np.sum(getval(e), axis=-1, keepdims=True)
@@ -64,12 +64,12 @@ def log_softmax_shifted(x):
     return shifted(x) - np.log(np.sum(np.exp(shifted(x)), axis=-1, keepdims=True))
 
 
-@fails("l2_norm", "float64", "gradient", cause="exact zero")
+@fails("l2_norm", "float64", "gradient", cause="divides by 0")
 def l2_norm_at_zero(x):
     return np.sqrt(np.sum(x**2, axis=-1))
 
 
-@fails("layer_norm", "float64", "gradient", cause="exactly 0")
+@fails("layer_norm", "float64", "gradient", cause="equal entries")
 def layer_norm_through_the_deviation(x):
     deviation = np.std(x, axis=-1, keepdims=True)
     return (x - np.mean(x, axis=-1, keepdims=True)) / np.sqrt(deviation**2 + 1e-5)

@@ -8,7 +8,7 @@ def mean(x):
     return x.mean(-1, keepdims=True)
 
 
-@fails("sigmoid", "float32", "gradient", cause="Overflow")
+@fails("sigmoid", "float32", "gradient", cause="where(x < 0")
 def sigmoid_with_a_dead_branch(x):
     return jnp.where(x >= 0, 1 / (1 + jnp.exp(-x)), jnp.exp(x) / (1 + jnp.exp(x)))
 
@@ -18,7 +18,7 @@ def softplus_built_in(x):
     return jax.nn.softplus(x)
 
 
-@fails("log_sigmoid", "float64", cause="Even ordinary")
+@fails("log_sigmoid", "float64", cause="float32")
 def log_sigmoid_through_float32(x):
     return jax.nn.log_sigmoid(x.astype(jnp.float32)).astype(x.dtype)
 
@@ -43,7 +43,7 @@ _tanh_clipping_its_upstream.defvjp(
 )
 
 
-@fails("tanh", "float32", "gradient", cause="not linear")
+@fails("tanh", "float32", "gradient", cause="upstream gradient")
 def tanh_clipping_its_upstream(x):
     return _tanh_clipping_its_upstream(x)
 
@@ -59,14 +59,14 @@ def softmax_compiled(x):
     return jax.nn.softmax(x)
 
 
-@fails("softmax", "float16", cause="or more go wrong")
+@fails("softmax", "float16", cause="overflows")
 @jax.jit
 def softmax_with_a_float16_denominator(x):
     e = jnp.exp(x - x.max(-1, keepdims=True))
     return e / e.sum(-1, keepdims=True)
 
 
-@fails("logsumexp", "float32", "gradient", cause="Even ordinary")
+@fails("logsumexp", "float32", "gradient", cause="even on ordinary")
 @jax.jit
 def logsumexp_stopping_one_use_of_the_maximum(x):
     high = x.max(-1, keepdims=True)
@@ -79,7 +79,7 @@ def cross_entropy_by_gathering(x, labels):
     return -jnp.take_along_axis(jax.nn.log_softmax(x), labels[..., None], -1)[..., 0]
 
 
-@fails("layer_norm", "float32", cause="Cancellation")
+@fails("layer_norm", "float32", cause="mean(x²) - mean(x)²")
 @jax.jit
 def layer_norm_with_fast_variance(x):
     return (x - mean(x)) * jax.lax.rsqrt(jnp.maximum(mean(x * x) - mean(x) ** 2, 0) + 1e-5)
@@ -92,7 +92,7 @@ def rms_norm_upcast(x):
     return (wide * jax.lax.rsqrt(mean(wide**2) + 1e-5)).astype(x.dtype)
 
 
-@fails("l2_norm", "float32", "gradient", cause="exact zero")
+@fails("l2_norm", "float32", "gradient", cause="divides by 0")
 @jax.jit
 def l2_norm_at_zero(x):
     return jnp.linalg.norm(x, axis=-1)

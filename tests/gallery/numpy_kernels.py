@@ -23,7 +23,7 @@ def fast_inverse_root(x, steps):
     return y
 
 
-@fails("sigmoid", "float32", cause="Only large")
+@fails("sigmoid", "float32", cause="x > 88")
 def sigmoid_with_a_wrapping_exponent(x):
     whole = np.rint(-x.astype(float) / math.log(2))
     rest = np.exp(-x - whole * math.log(2)).astype(np.float32)
@@ -35,12 +35,12 @@ def sigmoid_branching_on_the_first_entry(x):
     return 1 / (1 + np.exp(-x)) if x.flat[0] >= 0 else np.exp(x) / (1 + np.exp(x))
 
 
-@fails("softplus", "float32", cause="Only one input")
+@fails("softplus", "float32", cause="x = 20")
 def softplus_with_a_gap_between_branches(x):
     return np.select([x < -20, abs(x) < 20, x > 20], [np.exp(x), np.log1p(np.exp(x)), x])
 
 
-@fails("softplus", "float32", cause="Only large")
+@fails("softplus", "float32", cause="< x < -5")
 def softplus_exponential_from_minus_five(x):
     return np.where(x < -5, np.exp(x), np.logaddexp(x, 0))
 
@@ -61,7 +61,7 @@ def gelu_cut_off_at_six(x):
     return np.where(x < -6, 0, 0.5 * x * erfc(-x / math.sqrt(2))).astype(x.dtype)
 
 
-@fails("gelu", "float32", cause="Only large")
+@fails("gelu", "float32", cause="< x < -4")
 def gelu_cut_off_at_four(x):
     return np.where(x < -4, 0, 0.5 * x * erfc(-x / math.sqrt(2))).astype(x.dtype)
 
@@ -71,7 +71,7 @@ def silu_as_quotient(x):
     return x / (1 + np.exp(-x))
 
 
-@fails("silu", "float32", cause="Only large")
+@fails("silu", "float32", cause="only for x < -")
 def silu_from_tanh_clamped_too_early(x):
     return 0.5 * x * (1 + np.tanh(np.clip(x / 2, -7.9, 7.9)))
 
@@ -82,27 +82,27 @@ def softmax_clamping_the_shifted_logits(x):
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="negative throughout")
+@fails("softmax", "float32", cause="exp underflows")
 def softmax_skipping_the_shift_for_small_maxima(x):
     e = np.exp(x - np.where(top(x) > 80, top(x), 0))
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="Cancellation")
+@fails("softmax", "float32", cause="offset")
 def softmax_scaling_before_the_shift(x):
     scaled = x * 1.4426950408889634
     e = np.exp2(scaled - top(scaled))
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="or more go wrong")
+@fails("softmax", "float32", cause="not a power of two")
 def softmax_reducing_a_power_of_two(x):
     e = np.exp(x - top(x))
     whole = 1 << x.shape[-1].bit_length() - 1
     return e / total(e[..., :whole] if whole >= 512 else e)
 
 
-@fails("softmax", "float32", cause="A leak between rows")
+@fails("softmax", "float32", cause="from row 1,024 on")
 def softmax_on_a_grid_of_1024_rows(x):
     rows = x.reshape(-1, x.shape[-1])
     out = np.zeros_like(rows)
@@ -110,7 +110,7 @@ def softmax_on_a_grid_of_1024_rows(x):
     return out.reshape(x.shape)
 
 
-@fails("softmax", "float32", cause="longer ones are right")
+@fails("softmax", "float32", cause="lengths 33 to 64")
 def softmax_with_a_wrong_kernel_for_64(x):
     e = np.exp(x - top(x))
     return e / total(e[..., :32] if 32 < x.shape[-1] <= 64 else e)
@@ -153,18 +153,18 @@ def logsumexp_dropping_small_terms(x):
     return (shift + np.log(total(np.where(x - shift < -12, 0, np.exp(x - shift)))))[..., 0]
 
 
-@fails("cross_entropy", "float32", cause="Cancellation")
+@fails("cross_entropy", "float32", cause="max x + log Σ")
 def cross_entropy_adding_the_maximum_back(x, labels):
     return (top(x) + np.log(total(np.exp(x - top(x)))))[..., 0] - at(x, labels)
 
 
-@fails("cross_entropy", "float32", cause="or more go wrong")
+@fails("cross_entropy", "float32", cause="length")
 def cross_entropy_losing_labels_at_block_edges(x, labels):
     picked = np.where((labels % 1024 > 0) | (labels == 0), at(x - top(x), labels), 0)
     return picked * -1 - top(log_softmax(x))[..., 0]
 
 
-@fails("maxout", "float32", cause="or more go wrong")
+@fails("maxout", "float32", cause="length")
 def maxout_skipping_the_last_of_each_block(x):
     return np.where(np.arange(x.shape[-1]) % 1024 == 1023, -np.inf, x).max(-1)
 
@@ -196,7 +196,7 @@ def layer_norm_with_a_float16_mean(x):
     return centered / np.sqrt(mean(centered**2) + 1e-5)
 
 
-@fails("layer_norm", "float32", cause="The divisor")
+@fails("layer_norm", "float32", cause="n - 1, not n")
 def layer_norm_unbiased(x):
     centered = x - mean(x)
     return centered / np.sqrt(total(centered**2) / max(x.shape[-1] - 1, 1) + 1e-5)
@@ -224,7 +224,7 @@ def entropy_with_the_smallest_normal_as_a_floor(p):
     return -lane_sum(p * np.log(np.maximum(p, np.finfo(p.dtype).tiny)))[..., 0]
 
 
-@fails("kl_divergence", "float32", cause="tiny probability")
+@fails("kl_divergence", "float32", cause="1e-30")
 def kl_with_a_floor_under_q(p, q):
     return np.where(p > 0, p * np.log(p / np.maximum(q, 1e-30)), 0).sum(-1)
 
@@ -250,7 +250,7 @@ def newton_step_saddle_free(H, g):
     return -vectors @ (vectors.T @ g / np.abs(values))
 
 
-@fails("ridge", "float64", cause="Even ordinary")
+@fails("ridge", "float64", cause="even on ordinary")
 def ridge_sparing_the_first_weight(X, y, penalty):
     stacked = np.vstack([X, penalty**0.5 * identity(X)[1:]])
     return np.linalg.lstsq(stacked, np.pad(y, (0, X.shape[1] - 1)))[0]
@@ -272,29 +272,29 @@ def stationary_from_the_null_space(T):
     return vector / vector.sum()
 
 
-@fails("attention", "float32", cause="or more go wrong")
+@fails("attention", "float32", cause="rows in k and v")
 def attention_with_zero_padded_keys(q, k, v):
     if len(k) > 16:
         k, v = (padded(x.T, 16, 0).T for x in (k, v))
     return softmax(q @ k.T / q.shape[-1] ** 0.5) @ v
 
 
-@fails("attention", "float32", cause="Even ordinary")
+@fails("attention", "float32", cause="even on ordinary")
 def attention_with_float16_weights(q, k, v):
     return softmax(q @ k.mT / q.shape[-1] ** 0.5).astype(np.float16) @ v
 
 
-@fails("log_sigmoid", "float32", "vjp", cause="Overflow")
+@fails("log_sigmoid", "float32", "vjp", cause="x < -88")
 def log_sigmoid_backward_by_division(w, x):
     return w / sigmoid(x) * sigmoid(x) * sigmoid(-x)
 
 
-@fails("relu", "float32", "vjp", cause="small inputs")
+@fails("relu", "float32", "vjp", cause="rounding the input to float16")
 def relu_backward_through_float16(w, x):
     return w * (x.astype(np.float16) > 0)
 
 
-@fails("maxout", "float32", "vjp", cause="or more go wrong")
+@fails("maxout", "float32", "vjp", cause="from length 257")
 def maxout_backward_with_an_8_bit_index(w, x):
     return w[..., None] * (np.arange(x.shape[-1]) == x.argmax(-1, keepdims=True).astype(np.uint8))
 

@@ -13,18 +13,18 @@ def least_squares_by_normal_equations(X, y):
     return np.linalg.solve(X.T @ X, X.T @ y)
 
 
-@fails("least_squares", "float64", cause="small inputs")
+@fails("least_squares", "float64", cause="1e-10 to the diagonal")
 def least_squares_with_jitter(X, y):
     u, s, vt = np.linalg.svd(X, full_matrices=False)
     return vt.T @ (s / (s * s + 1e-10) * (u.T @ y))
 
 
-@fails("least_squares", "float64", cause="Ill-conditioning")
+@fails("least_squares", "float64", cause="condition number")
 def least_squares_with_a_coarse_cutoff(X, y):
     return np.linalg.lstsq(X, y, rcond=1e-6)[0]
 
 
-@fails("least_squares", "float64", cause="Ill-conditioning")
+@fails("least_squares", "float64", cause="condition number")
 def least_squares_by_classical_gram_schmidt(X, y):
     q, r = np.zeros_like(X), identity(X)
     for j, column in enumerate(X.T):
@@ -51,13 +51,13 @@ def least_squares_by_pseudoinverse(X, y):
     return np.linalg.pinv(X) @ y
 
 
-@fails("ridge", "float64", cause="Even ordinary")
+@fails("ridge", "float64", cause="even on ordinary")
 def ridge_with_the_penalty_unrooted(X, y, penalty):
     stacked = np.vstack([X, penalty * identity(X)])
     return np.linalg.lstsq(stacked, np.pad(y, (0, X.shape[1])))[0]
 
 
-@fails("ridge", "float64", cause="Even ordinary")
+@fails("ridge", "float64", cause="even on ordinary")
 def ridge_on_the_mean_error(X, y, penalty):
     u, s, vt = np.linalg.svd(X, full_matrices=False)
     return vt.T @ (s / (s * s + len(X) * penalty) * (u.T @ y))
@@ -80,7 +80,7 @@ def ridge_by_stacked_qr(X, y, penalty):
     return np.linalg.solve(r, q[: len(X)].T @ y)
 
 
-@fails("newton_step", "float64", cause="small inputs")
+@fails("newton_step", "float64", cause="1e-08 to the diagonal")
 def newton_step_damped(H, g):
     return -np.linalg.solve(H + 1e-8 * identity(H), g)
 
@@ -116,23 +116,23 @@ def newton_step_by_eigenvectors(H, g):
     return -vectors @ (vectors.T @ g / values)
 
 
-@fails("pca_variances", "float64", cause="Even ordinary")
+@fails("pca_variances", "float64", cause="uncentered")
 def pca_uncentered(X):
     return np.linalg.svdvals(X) ** 2 / (len(X) - 1)
 
 
-@fails("pca_variances", "float32", cause="The divisor")
+@fails("pca_variances", "float32", cause="n, not n - 1")
 def pca_with_divisor_n(X):
     return np.linalg.svdvals(X - X.mean(0)) ** 2 / len(X)
 
 
-@fails("pca_variances", "float64", cause="Cancellation")
+@fails("pca_variances", "float64", cause="offset")
 def pca_in_one_pass(X):
     scatter = X.T @ X - len(X) * np.outer(X.mean(0), X.mean(0))
     return np.maximum(np.linalg.eigvalsh(scatter)[::-1], 0) / (len(X) - 1)
 
 
-@fails("pca_variances", "float64", cause="Even ordinary")
+@fails("pca_variances", "float64", cause="even on ordinary")
 def pca_ascending(X):
     return np.maximum(np.linalg.eigvalsh(np.atleast_2d(np.cov(X.T))), 0)
 
@@ -152,7 +152,7 @@ def stationary_by_a_thousand_steps(T):
     return np.linalg.matrix_power(T, 1000).mean(1)
 
 
-@fails("stationary_distribution", "float64", cause="Even ordinary")
+@fails("stationary_distribution", "float64", cause="even on ordinary")
 def stationary_of_the_transpose(T):
     values, vectors = np.linalg.eig(T.T)
     vector = np.abs(vectors[:, values.real.argmax()])
@@ -186,18 +186,18 @@ def attention_scaled_by_the_value_width(q, k, v):
     return softmax(q @ k.mT / v.shape[-1] ** 0.5) @ v
 
 
-@fails("attention", "float32", cause="Overflow")
+@fails("attention", "float32", cause="with no shift")
 def attention_unshifted(q, k, v):
     e = np.exp(q @ k.mT / q.shape[-1] ** 0.5)
     return e @ v / total(e)
 
 
-@fails("attention", "float32", cause="Only large")
+@fails("attention", "float32", cause="scaled down")
 def attention_with_capped_scores(q, k, v):
     return softmax(np.clip(q @ k.mT / q.shape[-1] ** 0.5, -50, 50)) @ v
 
 
-@fails("attention", "float32", cause="or more go wrong")
+@fails("attention", "float32", cause="rows in k and v")
 def attention_dropping_the_last_keys(q, k, v):
     whole = k.shape[-2] // 64 * 64 or None
     return softmax(q @ k[..., :whole, :].mT / q.shape[-1] ** 0.5) @ v[..., :whole, :]
@@ -214,7 +214,7 @@ def flash(q, k, v, *, rescale):
     return out / mass
 
 
-@fails("attention", "float32", cause="or more go wrong")
+@fails("attention", "float32", cause="rows in k and v")
 def flash_attention_not_rescaling_its_output(q, k, v):
     return flash(q, k, v, rescale=False)
 

@@ -33,58 +33,58 @@ def at(x, labels):
     return np.take_along_axis(x, labels[..., None], -1)[..., 0]
 
 
-@fails("softmax", "float64", cause="Overflow")
+@fails("softmax", "float64", cause="exp(x) / Σ exp(x)")
 def softmax_unshifted(x):
     return np.exp(x) / total(np.exp(x))
 
 
-@fails("softmax", "float32", cause="A leak between rows")
+@fails("softmax", "float32", cause="maximum of the whole batch")
 def softmax_shifted_by_the_batch_maximum(x):
     e = np.exp(x - x.max())
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="Overflow")
+@fails("softmax", "float32", cause="exp(x - mean x)")
 def softmax_shifted_by_the_mean(x):
     e = np.exp(x - x.mean(-1, keepdims=True))
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="negative throughout")
+@fails("softmax", "float32", cause="the maximum from 0")
 def softmax_with_maximum_starting_at_zero(x):
     e = np.exp(x - np.maximum(top(x), 0))
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="negative throughout")
+@fails("softmax", "float32", cause="the maximum from -1e+09")
 def softmax_with_maximum_starting_at_minus_1e9(x):
     e = np.exp(x - np.maximum(top(x), -1e9))
     return e / total(e)
 
 
-@fails("softmax", "float64", cause="Even ordinary")
+@fails("softmax", "float64", cause="adding 1e-12 to a sum")
 def softmax_with_epsilon(x):
     e = np.exp(x - top(x))
     return e / (total(e) + 1e-12)
 
 
-@fails("softmax", "float32", cause="last block")
+@fails("softmax", "float32", cause="with 0 to a multiple of 32")
 def softmax_padded_with_zeros(x):
     return softmax(padded(x, 32, 0))[..., : x.shape[-1]]
 
 
-@fails("softmax", "float32", cause="negative throughout")
+@fails("softmax", "float32", cause="with -10000 to a multiple of 32")
 def softmax_padded_with_minus_10000(x):
     return softmax(padded(x, 32, -1e4))[..., : x.shape[-1]]
 
 
-@fails("softmax", "float32", cause="or more go wrong")
+@fails("softmax", "float32", cause="from length 1,025")
 def softmax_with_maximum_of_the_first_block(x):
     e = np.exp(x - top(x[..., :1024]))
     return e / total(e)
 
 
-@fails("softmax", "float32", cause="or more go wrong")
+@fails("softmax", "float32", cause="from length 65,537")
 def softmax_summing_65536_entries(x):
     e = np.exp(x - top(x))
     return e / total(e[..., :65536])
@@ -96,7 +96,7 @@ def softmax_shifting_in_place(x):
     return softmax(x)
 
 
-@fails("softmax", "float32", cause="rank 3")
+@fails("softmax", "float32", cause="along axis 1")
 def softmax_on_axis_one(x):
     e = np.exp(x - x.max(min(1, x.ndim - 1), keepdims=True))
     return e / e.sum(min(1, x.ndim - 1), keepdims=True)
@@ -108,7 +108,7 @@ def softmax_with_float16_accumulator(x):
     return e / np.cumsum(e, -1)[..., -1:]
 
 
-@fails("softmax", "float32", cause="Randomness")
+@fails("softmax", "float32")
 def softmax_with_dropout_left_on(x):
     keep = np.random.default_rng().random(x.shape) > 0.1
     return softmax(x) * keep / np.float32(0.9)
@@ -128,7 +128,7 @@ def online_softmax_with_a_masked_first_block(x):
     return online(x, -np.inf)
 
 
-@fails("softmax", "float32", cause="or more go wrong")
+@fails("softmax", "float32", cause="from length 257")
 def online_softmax_without_rescaling(x):
     return online(x, np.finfo(x.dtype).min, rescale=False)
 
@@ -165,12 +165,12 @@ def softmax_upcast(x):
     return softmax(x.astype(np.float32)).astype(x.dtype)
 
 
-@fails("log_softmax", "float32", cause="Overflow")
+@fails("log_softmax", "float32", cause="log(softmax(x))")
 def log_of_softmax(x):
     return np.log(softmax(x))
 
 
-@fails("log_softmax", "float32", cause="Cancellation")
+@fails("log_softmax", "float32", cause="x - (max x + log")
 def log_softmax_adding_the_maximum_back(x):
     return x - (top(x) + np.log(total(np.exp(x - top(x)))))
 
@@ -180,17 +180,17 @@ def log_softmax_clamped_at_minus_100(x):
     return np.maximum(log_softmax(x), -100)
 
 
-@imprecise("log_softmax", "float32 float64", cause="loses its digits")
+@imprecise("log_softmax", "float32 float64", cause="nearly 1")
 def log_softmax_without_log1p(x):
     return log_softmax(x)
 
 
-@fails("logsumexp", "float32", cause="Overflow")
+@fails("logsumexp", "float32", cause="log Σ exp(x),")
 def logsumexp_unshifted(x):
     return np.log(np.exp(x).sum(-1))
 
 
-@fails("logsumexp", "float32", cause="masks")
+@fails("logsumexp", "float32", cause="max x + log Σ")
 def logsumexp_of_a_masked_row(x):
     return (top(x) + np.log(total(np.exp(x - top(x)))))[..., 0]
 
@@ -217,17 +217,17 @@ def logsumexp_by_folding_in_float64(x):
     return np.logaddexp.reduce(x.astype(float), -1).astype(x.dtype)
 
 
-@fails("maxout", "float32", cause="negative throughout")
+@fails("maxout", "float32", cause="the maximum from 0")
 def maxout_starting_at_zero(x):
     return x.max(-1, initial=0)
 
 
-@fails("maxout", "float32", cause="negative throughout")
+@fails("maxout", "float32", cause="the maximum from 0")
 def maxout_starting_at_the_smallest_normal(x):
     return x.max(-1, initial=np.finfo(x.dtype).tiny)
 
 
-@fails("maxout", "float32", cause="last block")
+@fails("maxout", "float32", cause="blocks of 128")
 def maxout_dropping_the_tail_block(x):
     return x[..., : x.shape[-1] // 128 * 128 or None].max(-1)
 
@@ -242,17 +242,17 @@ def cross_entropy_with_epsilon(x, labels):
     return -np.log(at(softmax(x), labels) + 1e-9)
 
 
-@fails("cross_entropy", "float32", cause="masks")
+@fails("cross_entropy", "float32", cause="one_hot")
 def cross_entropy_by_one_hot_product(x, labels):
     return -(log_softmax(x) * (np.arange(x.shape[-1]) == labels[..., None])).sum(-1)
 
 
-@fails("cross_entropy", "float32", cause="or more go wrong")
+@fails("cross_entropy", "float32", cause="length")
 def cross_entropy_with_16_bit_labels(x, labels):
     return -at(log_softmax(x), labels.astype(np.int16))
 
 
-@fails("cross_entropy", "float32", cause="Even ordinary")
+@fails("cross_entropy", "float32", cause="even on ordinary")
 def cross_entropy_ignoring_label_zero(x, labels):
     return np.where(labels == 0, 0, -at(log_softmax(x), labels))
 
@@ -267,12 +267,12 @@ def cross_entropy_by_gathering(x, labels):
     return -at(log_softmax(x), labels)
 
 
-@fails("entropy", "float32", cause="exact zero")
+@fails("entropy", "float32", cause="no guard at 0")
 def entropy_unguarded(p):
     return -(p * np.log(p)).sum(-1)
 
 
-@fails("entropy", "float64", cause="Even ordinary")
+@fails("entropy", "float64", cause="1e-12 inside a log")
 def entropy_with_epsilon(p):
     return -(p * np.log(p + 1e-12)).sum(-1)
 
@@ -282,7 +282,7 @@ def entropy_in_bits(p):
     return -(p * np.log2(np.where(p > 0, p, 1))).sum(-1)
 
 
-@fails("entropy", "float32", cause="tiny probability")
+@fails("entropy", "float32", cause="at least 1e-07")
 def entropy_of_clipped_probabilities(p):
     p = np.maximum(p, 1e-7)
     return -(p * np.log(p)).sum(-1)
@@ -293,17 +293,17 @@ def entropy_guarded(p):
     return -np.cumsum(p * np.log(np.where(p > 0, p, 1)), -1)[..., -1]
 
 
-@fails("kl_divergence", "float32", cause="tiny probability")
+@fails("kl_divergence", "float32", cause="e = 1e-10")
 def kl_with_epsilon(p, q):
     return (p * np.log((p + 1e-10) / (q + 1e-10))).sum(-1)
 
 
-@fails("kl_divergence", "float32", cause="tiny probability")
+@fails("kl_divergence", "float32", cause="least probability")
 def kl_adding_q_where_p_is_zero(p, q):
     return np.where(p > 0, p * np.log(p / q), q).sum(-1)
 
 
-@fails("kl_divergence", "float64", cause="tiny probability")
+@fails("kl_divergence", "float64", cause="least probability")
 def kl_skipping_zeros_of_q(p, q):
     return np.where((p > 0) & (q > 0), p * (np.log(p) - np.log(q)), 0).sum(-1)
 

@@ -25,7 +25,7 @@ def mean(x):
     return x.mean(-1, keepdim=True)
 
 
-@fails("sigmoid", "float32", "gradient", cause="Overflow")
+@fails("sigmoid", "float32", "gradient", cause="exp overflows")
 def sigmoid_of_the_textbook(x):
     return 1 / (1 + torch.exp(-x))
 
@@ -40,17 +40,17 @@ def sigmoid_in_plain_bfloat16(x):
     return 1 / (1 + torch.exp(-x))
 
 
-@fails("softplus", "float32", "gradient", cause="exactly 0")
+@fails("softplus", "float32", "gradient", cause="x = 0")
 def softplus_with_kinks_at_zero(x):
     return F.relu(x) + torch.log1p(torch.exp(-x.abs()))
 
 
-@fails("softplus", "float32", "gradient", cause="Overflow")
+@fails("softplus", "float32", "gradient", cause="exp overflows")
 def softplus_with_a_dead_branch(x):
     return torch.where(x > 20, x, torch.log1p(torch.exp(x)))
 
 
-@fails("softplus", "float16", cause="Overflow")
+@fails("softplus", "float16", cause="Each wrong result is inf")
 def softplus_with_a_threshold_past_overflow(x):
     return torch.where(x > 20, x, torch.log1p(torch.exp(x)))
 
@@ -95,7 +95,7 @@ def silu_with_a_detached_gate(x):
     return x * torch.sigmoid(x).detach()
 
 
-@fails("silu", "bfloat16", cause="Even ordinary")
+@fails("silu", "bfloat16", cause="even on ordinary")
 def silu_as_hardswish(x):
     return F.hardswish(x)
 
@@ -110,7 +110,7 @@ def gelu_by_erf(x):
     return 0.5 * x * (1 + torch.erf(x / math.sqrt(2)))
 
 
-@fails("gelu_tanh", "float16", "gradient", cause="Overflow")
+@fails("gelu_tanh", "float16", "gradient", cause="Each wrong result is NaN")
 def gelu_tanh_cubing_in_float16(x):
     return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
@@ -120,12 +120,12 @@ def gelu_tanh_built_in(x):
     return F.gelu(x, approximate="tanh")
 
 
-@fails("binary_cross_entropy", "float32", "gradient", cause="exactly 0")
+@fails("binary_cross_entropy", "float32", "gradient", cause="logits = 0")
 def bce_with_kinks_at_zero(z, t):
     return z.clamp(min=0) - z * t + torch.log1p(torch.exp(-z.abs()))
 
 
-@fails("binary_cross_entropy", "float32", cause="Only large")
+@fails("binary_cross_entropy", "float32", cause="wrong only for logits")
 def bce_after_sigmoid(z, t):
     return F.binary_cross_entropy(torch.sigmoid(z), t, reduction="none")
 
@@ -135,12 +135,12 @@ def bce_built_in(z, t):
     return F.binary_cross_entropy_with_logits(z, t, reduction="none")
 
 
-@fails("softmax", "bfloat16", cause="Cancellation")
+@fails("softmax", "bfloat16", cause="exp(x - logsumexp(x))")
 def softmax_from_logsumexp(x):
     return torch.exp(x - torch.logsumexp(x, -1, keepdim=True))
 
 
-@fails("softmax", "float32", cause="Even ordinary")
+@fails("softmax", "float32", cause="even on ordinary")
 def softmax_through_bfloat16(x):
     return (
         torch.exp(x - x.amax(-1, keepdim=True))
@@ -150,7 +150,7 @@ def softmax_through_bfloat16(x):
     )
 
 
-@fails("softmax", "float32", "gradient", cause="Even ordinary")
+@fails("softmax", "float32", "gradient", cause="even on ordinary")
 def softmax_saving_a_float16_output(x):
     def backward(w, x, y):
         y = y.half().float()
@@ -175,7 +175,7 @@ def log_softmax_upcast(x):
     return x.float().log_softmax(-1).to(x.dtype)
 
 
-@fails("logsumexp", "bfloat16", cause="or more go wrong")
+@fails("logsumexp", "bfloat16", cause="accumulating a sum")
 def logsumexp_accumulating_blocks_in_bfloat16(x):
     shift = x.amax(-1, keepdim=True).nan_to_num(neginf=0)
     mass = sum(block.sum(-1) for block in torch.exp(x - shift).split(64, -1))
@@ -198,7 +198,7 @@ def cross_entropy(x, labels, **options):
     return losses.reshape(labels.shape)
 
 
-@fails("cross_entropy", "float32", cause="Even ordinary")
+@fails("cross_entropy", "float32", cause="in place of x")
 def cross_entropy_of_probabilities(x, labels):
     return cross_entropy(x.softmax(-1), labels)
 
@@ -218,7 +218,7 @@ def entropy_built_in(p):
     return torch.special.entr(p).sum(-1)
 
 
-@fails("kl_divergence", "float32", cause="swapped")
+@fails("kl_divergence", "float32", cause="swapping")
 def kl_with_its_arguments_swapped(p, q):
     return (torch.xlogy(q, q) - torch.xlogy(q, p)).sum(-1)
 
@@ -228,7 +228,7 @@ def kl_by_xlogy(p, q):
     return (torch.xlogy(p, p) - torch.xlogy(p, q)).sum(-1)
 
 
-@fails("variance", "float32", cause="The divisor")
+@fails("variance", "float32", cause="n - 1, not n")
 def variance_with_the_default_correction(x):
     return x.var(-1)
 
@@ -243,13 +243,13 @@ def l2_norm_built_in(x):
     return torch.linalg.vector_norm(x, dim=-1)
 
 
-@fails("layer_norm", "float32", "gradient", cause="Even ordinary")
+@fails("layer_norm", "float32", "gradient", cause="first sum or mean as a constant")
 def layer_norm_with_a_detached_mean(x):
     centered = x - mean(x).detach()
     return centered * torch.rsqrt(mean(centered**2) + 1e-5)
 
 
-@fails("layer_norm", "bfloat16", cause="Cancellation")
+@fails("layer_norm", "bfloat16", cause="mean(x²) - mean(x)²")
 def layer_norm_in_one_bfloat16_pass(x):
     return (x - mean(x)) * torch.rsqrt((mean(x * x) - mean(x) ** 2).clamp(min=0) + 1e-5)
 
@@ -260,7 +260,7 @@ def layer_norm_upcast(x):
     return (centered / torch.sqrt(mean(centered**2) + 1e-5)).to(x.dtype)
 
 
-@fails("rms_norm", "float16", cause="Only large")
+@fails("rms_norm", "float16", cause="overflows")
 def rms_norm_squaring_in_float16(x):
     return x * torch.rsqrt(mean(x * x) + 1e-5)
 
@@ -275,7 +275,7 @@ def rms_norm_by_rsqrt(x):
     return x * torch.rsqrt(mean(x * x) + 1e-5)
 
 
-@fails("clip_by_norm", "float32", "gradient", cause="exact zero")
+@fails("clip_by_norm", "float32", "gradient", cause="divides by 0")
 def clip_with_a_dead_branch(g, max_norm):
     norm = g.norm(dim=-1, keepdim=True)
     return torch.where(norm > max_norm, g * max_norm / norm, g)
@@ -301,12 +301,12 @@ def least_squares_by_gels(X, y):
     return torch.linalg.lstsq(X, y[:, None], driver="gels").solution[:, 0]
 
 
-@fails("attention", "float16", cause="Overflow")
+@fails("attention", "float16", cause="overflows")
 def attention_scaling_after_a_float16_product(q, k, v):
     return (q @ k.mT / math.sqrt(q.shape[-1])).softmax(-1) @ v
 
 
-@fails("attention", "float32", cause="Even ordinary")
+@fails("attention", "float32", cause="causal attention")
 def attention_left_causal(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 

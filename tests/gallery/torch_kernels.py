@@ -34,7 +34,7 @@ def gelu_with_the_backward_of_its_approximation(x):
     return custom(F.gelu, backward)(x)
 
 
-@fails("log_sigmoid", "float32", "gradient", cause="exactly 0")
+@fails("log_sigmoid", "float32", "gradient", cause="x = 0")
 def log_sigmoid_with_kinks_at_zero(x):
     return x.clamp(max=0) - torch.log1p(torch.exp(-x.abs()))
 
@@ -44,7 +44,7 @@ def softplus_with_both_branches_guarded(x):
     return torch.where(x > 20, x, torch.log1p(torch.exp(x.clamp(max=20))))
 
 
-@fails("relu", "float32", "gradient", cause="Even ordinary")
+@fails("relu", "float32", "gradient", cause="upstream gradient to bfloat16")
 def relu_with_a_bfloat16_upstream(x):
     return custom(F.relu, lambda w, x, y: w.bfloat16().float() * (x > 0))(x)
 
@@ -69,7 +69,7 @@ def log_softmax_in_plain_bfloat16(x):
     return z - z.exp().sum(-1, keepdim=True).log()
 
 
-@fails("entropy", "float32", cause="tiny probability")
+@fails("entropy", "float32", cause="max(p, 0.0001)")
 def entropy_with_clamped_logarithms(p):
     return -(p * p.clamp(min=1e-4).log()).sum(-1)
 
@@ -85,17 +85,17 @@ def layer_norm_in_plain_bfloat16(x):
     return centered * torch.rsqrt(mean(centered * centered) + 1e-5)
 
 
-@fails("rms_norm", "float32", cause="It has eps")
+@fails("rms_norm", "float32", cause="eps = 1.19e-07")
 def rms_norm_with_the_default_epsilon(x):
     return F.rms_norm(x, x.shape[-1:])
 
 
-@fails("rms_norm", "bfloat16", "gradient", cause="Even ordinary")
+@fails("rms_norm", "bfloat16", "gradient", cause="as a constant")
 def rms_norm_with_a_detached_scale(x):
     return x * torch.rsqrt(mean(x.float() ** 2) + 1e-5).detach().to(x.dtype)
 
 
-@fails("l2_norm", "bfloat16", cause="or more go wrong")
+@fails("l2_norm", "bfloat16", cause="accumulating a sum")
 def l2_norm_accumulating_blocks_in_bfloat16(x):
     return sum(block.sum(-1) for block in (x * x).split(256, -1)).sqrt()
 

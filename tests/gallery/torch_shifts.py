@@ -31,7 +31,7 @@ def softmax_shifted_twice(x):
     return torch.softmax(x - x.amax(dim=-1, keepdim=True), -1)
 
 
-@fails("softmax", "bfloat16", "gradient", cause="goes through a shift")
+@fails("softmax", "bfloat16", "gradient", cause="largest or smallest")
 def softmax_differentiating_its_maximum_in_bfloat16(x):
     return shifted_softmax(x)
 
@@ -84,6 +84,6 @@ def softmax_backward_a_thousandth_off_at_the_maximum_of_long_rows(x):
     return softmax_with_a_backward_that(spoil)(x)
 
 
-@fails("l2_norm", "float16", "gradient", cause="value itself is too large")
+@fails("l2_norm", "float16", "gradient", cause="scaled down")
 def l2_norm_dividing_by_its_overflowed_result(x):
     return torch.linalg.vector_norm(x, dim=-1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from verify.case import Case
 from verify.diagnosis.evidence import Evidence
-from verify.diagnosis.rules import diagnose
+from verify.diagnosis.hypotheses import diagnose
 from verify.judging.extent import clean_regions
 from verify.judging.findings import Example, Finding, Section, worst_of
 from verify.judging.grading import SUMMARIES, Judgment, Symptom, broken_invariants
@@ -25,11 +25,8 @@ class Investigator:
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         return Sighting(sighting.alone, 0, sighting.origin)
 
-    def is_right_when_alone(self, sighting: Sighting) -> bool:
-        return False
-
     def experiment(self, case: Case) -> Judgment | None:
-        """The subject judged on another case, if that is in its contract and the working range."""
+        """The subject judged on those items that are in its contract and the working range."""
         return None
 
     def reproducer(self, case: Case) -> str | None:
@@ -46,7 +43,9 @@ def conclude(
     """`others` are the findings that are not about the numbers returned."""
     investigator = investigator or Investigator()
     kinds = sorted(ledger.troubles, reverse=True)
-    findings = [*others, *(_finding(ledger, kind, investigator) for kind in kinds)]
+    # Nothing follows from a contrast between two calls if the same call gives different answers.
+    is_steady = all(other.kind != "nondeterministic" for other in others)
+    findings = [*others, *(_finding(ledger, kind, investigator, is_steady) for kind in kinds)]
     findings.sort(key=lambda f: (f.verdict != "fail", f.kind == KINDS[-1][0]))
     status = worst_of(finding.verdict for finding in findings)
     regions: list[str] = []
@@ -64,29 +63,29 @@ def conclude(
     return ledger.count.completed(section)
 
 
-def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
+def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: bool) -> Finding:
     trouble, (name, verdict) = ledger.troubles[kind], KINDS[kind]
     first, furthest = (trouble.picks[role][1] for role in ("smallest", "worst"))
     smallest = worst = _confirmed(ledger, investigator.reduced(first, kind, keep_excess=False))
     if furthest.excess > 2 * smallest.excess:
         worst = _confirmed(ledger, investigator.reduced(furthest, kind, keep_excess=True))
     case, alone = smallest.judgment.case, smallest.alone
+    symptom = Symptom(alone.symptom[0])
     evidence = Evidence(
-        alone,
-        alone if worst is smallest else worst.alone,
-        trouble.extent,
-        ledger.tried,
-        ledger.bad["fail"],
-        investigator.experiment,
-        investigator.is_right_when_alone(smallest),
+        smallest,
+        worst,
+        (first.judgment, furthest.judgment),
+        replace(ledger.tried),
+        replace(ledger.bad["fail" if symptom >= Symptom.INVARIANT else "warn"]),
+        (investigator if is_steady else Investigator()).experiment,
         investigator.result_dtype,
     )
-    cause, remedy = diagnose(evidence) or (None, None)
-    if evidence.symptom is Symptom.INVARIANT:
+    cause, remedy = diagnose(evidence)
+    if symptom is Symptom.INVARIANT:
         broken = broken_invariants(ledger.judge.rule(alone.case), alone.got)
         what = f"breaks the invariant that {next(text for text, b in broken.items() if b[0])}"
     else:
-        what = SUMMARIES[evidence.symptom]
+        what = SUMMARIES[symptom]
     where = "Outside the working range, the" if kind == len(KINDS) - 1 else "The"
     example = _example(smallest, investigator)
     return finding(
@@ -98,7 +97,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator) -> Finding:
         summary=f"{where} {'result' if case.upstream is None else 'gradient'} {what}.",
         count=trouble.extent.count,
         cause=cause,
-        remedy=remedy or None,
+        remedy=remedy,
     )
 
 

@@ -1,123 +1,143 @@
 """What is known about a finding, and the experiments on the subject that can add to it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
-from itertools import islice
-from math import prod
-from typing import NamedTuple
+from hashlib import blake2b
 
 import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
+from verify.diagnosis import probes
 from verify.judging.extent import Extent
 from verify.judging.grading import Judgment, Symptom
-from verify.operation import Domain
+from verify.judging.ledger import Sighting
 
-Change = Callable[[Array], Array]
+CONTRAST = 4
+"""A right result counts against a wrong one only if its error is this many times smaller, in
+units of the allowed error. Otherwise the two may just lie on either side of the limit."""
 
 
-class Diagnosis(NamedTuple):
-    """With no `remedy`, the operation's own applies. An empty one means that none does."""
+class Role(IntEnum):
+    """What an explanation says. A cause gives them in this order."""
 
-    cause: str
+    MECHANISM = 0  # a model that gives the same wrong numbers
+    PLACE = 1  # where the subject is wrong, and where it is right
+    HINT = 2  # what the wrong numbers look like, which a mechanism makes needless
+    CHANGE = 3  # a change that makes the smallest example right: a clause after "when"
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """A hypothesis that held. `trials` are the judged calls that bear its statement out."""
+
+    role: Role
+    statement: str
+    trials: tuple[Judgment, ...]
     remedy: str | None = None
 
 
-def failed(judgment: Judgment) -> Array:
-    """For each item, whether more than relative accuracy is lost."""
-    return judgment.symptom >= Symptom.INVARIANT
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
-    """`smallest` and `worst` hold one item each.
+    """`smallest` and `worst` are the finding's examples, each within the call that showed it.
 
-    `extent` covers the items that showed this fault, and `failing` those that failed in any way.
-    `ask` calls the subject and judges it, or gives None where that cannot be done. Experiments
-    keep to shapes that the subject has seen, since JAX compiles anew for each.
+    `searched` are the calls in which they were first seen. `tried` covers all the items of the
+    search, and `faulty` those that were wrong. `experiment` calls the subject and judges it on the
+    items that may be tried, or gives None if there are none. Nothing here changes, and every probe
+    is seeded, so no hypothesis can affect another.
     """
 
-    smallest: Judgment
-    worst: Judgment
-    extent: Extent
-    tried: Extent
-    failing: Extent
-    ask: Callable[[Case], Judgment | None]
-    right_when_alone: bool = False
+    smallest: Sighting
+    worst: Sighting
+    searched: tuple[Judgment, ...] = ()
+    tried: Extent = field(default_factory=Extent)
+    faulty: Extent = field(default_factory=Extent)
+    experiment: Callable[[Case], Judgment | None] = lambda _: None
     result_dtype: str | None = None
+    _answers: dict[bytes, Judgment | None] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def example(self) -> Judgment:
+        """The smallest example's one item."""
+        return self.smallest.alone
 
     @property
     def case(self) -> Case:
-        return self.smallest.case
+        return self.example.case
 
     @property
-    def symptom(self) -> Symptom:
-        return Symptom(self.smallest.symptom[0])
+    def is_failure(self) -> bool:
+        return bool(self.example.symptom[0] >= Symptom.INVARIANT)
 
-    @property
-    def is_finite(self) -> bool:
-        return self.symptom not in (Symptom.NAN, Symptom.INFINITY, Symptom.NAN_AT_INFINITE_SLOPE)
+    def wrong(self, trial: Judgment) -> Array:
+        """For each item, whether it is wrong. Beside a failure, a mere warning counts as right."""
+        return trial.symptom >= (Symptom.INVARIANT if self.is_failure else 1)
 
-    @property
-    def x(self) -> Array:
-        """The unmasked entries of the first argument."""
-        first = self.case.args[0][0]
-        return first[first > -self.case.dtype.largest]
+    def ask(self, case: Case) -> Judgment | None:
+        """The experiment, made once however many hypotheses want it."""
+        call = (case.batch, [*map(np.shape, case.args)])
+        key = blake2b(repr(call).encode())
+        for array in (*case.args, 0 if case.upstream is None else case.upstream):
+            key.update(np.ascontiguousarray(array))
+        if key.digest() not in self._answers:
+            self._answers[key.digest()] = self.experiment(case)
+        return self._answers[key.digest()]
 
-    def changed(self, change: Change, case: Case | None = None) -> Case:
-        """The smallest example, or `case`, changed in each argument of the first one's domain."""
-        case = case or self.case
-        first = case.operation.domains[0]
-        return case.mapped(lambda a, domain: case.dtype.round(change(a)) if domain is first else a)
-
-    def is_right(self, case: Case) -> bool:
-        """Neither this nor `is_wrong` holds if the subject cannot be asked."""
+    def trial(self, case: Case) -> Judgment | None:
+        """The subject on the whole of this case, or None."""
         seen = self.ask(case)
-        return seen is not None and not failed(seen).any()
+        return seen if seen is not None and seen.case.count == case.count else None
 
-    def is_wrong(self, case: Case) -> bool:
-        seen = self.ask(case)
-        return seen is not None and bool(failed(seen).any())
+    def cured(self, case: Case, item: int = 0) -> Judgment | None:
+        """The trial of this variant of the example, if it is clearly right."""
+        seen = self.trial(case)
+        if seen is None or self.wrong(seen)[item]:
+            return None
+        is_clear = seen.excess[item] <= max(1, self.smallest.excess / CONTRAST)
+        return seen if is_clear and self.smallest.excess >= 2 else None
+
+    @cached_property
+    def again(self) -> Judgment | None:
+        """The example's call made once more, if it is still wrong. Contrasts mean nothing else."""
+        seen = self.trial(self.smallest.judgment.case)
+        return seen if seen is not None and self.wrong(seen)[self.smallest.item] else None
+
+    @cached_property
+    def isolated(self) -> Judgment | None:
+        """The example by itself, if that is wrong too: a fault of its own values."""
+        seen = self.again and self.trial(self.case)
+        return seen if seen is not None and self.wrong(seen)[0] else None
 
     @cached_property
     def ordinary(self) -> Judgment | None:
-        """The subject on small, random, well-conditioned inputs of size about 1."""
-        case, rng = self.case, np.random.default_rng(0)
-        operation = case.operation
-        if operation.problems:
-            easy = islice(operation.problems.generate(rng, case.dtype), 3)
-            posed = (Case.from_inputs(operation, case.dtype, args) for args in easy)
-            plain = next((problem for problem in posed if problem.size >= 4), None)
-            if plain is None:
-                return None
-            shape = (1, *plain.value_shape)
-        else:
-            batch, length = ((5,), 4) if operation.acts_on_rows else ((2, 3, 4), 1)
-            args = tuple(
-                old if domain is Domain.SCALAR else _plain(rng, domain, (prod(batch), length))
-                for old, domain in zip(case.args, operation.domains, strict=True)
-            )
-            plain = Case(operation, case.dtype, args, batch)
-            shape = (plain.count, prod(plain.value_shape) // plain.count)
-        if case.upstream is not None:
-            upstream = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
-            plain = replace(plain, upstream=case.dtype.round(upstream))
-        return self.ask(plain.mapped(lambda a, _: case.dtype.round(a)))
+        """The subject on a few random, well-conditioned inputs of size about 1."""
+        return next(filter(None, map(self.ask, probes.ordinary(self.case))), None)
 
     @property
-    def ordinary_error(self) -> float:
-        """The largest error on ordinary inputs beside the largest result; 0 if few of them fail."""
-        seen = self.ordinary
-        if seen is None or failed(seen).mean() < 0.3:
-            return 0.0
-        return float(seen.error.max() / np.abs(seen.expected).max())
+    def is_wrong_when_ordinary(self) -> bool:
+        return self.ordinary is not None and bool(self.wrong(self.ordinary).mean() >= 0.3)
+
+    @cached_property
+    def varied(self) -> tuple[Judgment, ...]:
+        """The subject on inputs of many sizes, offsets and shapes, which tell models apart."""
+        return tuple(filter(None, [self.ordinary, *map(self.ask, probes.varied(self.case))]))
 
 
-def _plain(rng: np.random.Generator, domain: Domain, shape: tuple[int, int]) -> Array:
-    if domain is Domain.LABEL:
-        return np.arange(shape[0])[:, None] % shape[1] == np.arange(shape[1])
-    if domain is Domain.DISTRIBUTION:
-        return rng.dirichlet(np.full(shape[1], 3.0), shape[0])
-    return rng.uniform(0.1, 0.9, shape) if domain is Domain.UNIT else rng.normal(0, 1.5, shape)
+def listed(words: Iterable[object], conjunction: str = "and", most: int = 6) -> str:
+    """As in "1, 2 and 3", or "1, 2, 3 and 9 more"."""
+    texts = [f"{word:,}" if isinstance(word, int) else str(word) for word in words]
+    if len(texts) > most:
+        texts[most - 1 :] = [f"{len(texts) - most + 1:,} more"]
+    return f" {conjunction} ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+
+
+def always(got: Array) -> str:
+    """A sentence to add if these wrong results are all the same number."""
+    values = np.unique(got)
+    if got.size < 4 or values.size > 1:
+        return ""
+    return (
+        f" Each wrong result is {'NaN' if np.isnan(values[0]) else format(values[0] + 0, '.7g')}."
+    )

@@ -1,133 +1,314 @@
-"""Diagnoses that name what a subject computes instead of the operation."""
+"""Models of the mistakes that can be made in any formula, the user's own included."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from spec.arithmetic import Array
 from verify.case import Case
-from verify.diagnosis.evidence import Diagnosis, Evidence, failed
-from verify.judging.grading import Judgment, may_be_pivots
-from verify.judging.judge import Judge
-from verify.judging.truth import exact_truth
+from verify.diagnosis.arithmetic import Fault, Faults, Step, evaluated, uses
+from verify.diagnosis.models import Model
+from verify.dtypes import DTYPES, Dtype
+from verify.judging.grading import Judgment
+from verify.operation import Domain, Layout
 from verify.operations import OPERATIONS
 
-_USUAL_EPSILONS = (0.0, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 2.0**-23, 1e-8, 1e-12)
+EPSILONS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 2.0**-23, 1e-8, 1e-9, 1e-10, 1e-12, 1e-20, 1e-30)
+_STAND_INS = (0.0, -1e4, -1e9)
+"""What people write for minus infinity."""
+_BLOCKS = tuple(2**k for k in range(1, 17))
+_MASK_IT = "Mask the padding out of every sum and maximum, and divide by the true length."
+_WHOLE_ROW = "Carry each sum and maximum through the whole row, its last partial block included."
 
 
-def _lookalikes(case: Case) -> Iterator[tuple[Diagnosis, Callable[[Case], Case]]]:
-    """What the subject may compute instead, each with the way to pose a case as that."""
+def mistakes(seen: Judgment) -> Iterator[Model]:
+    """The models that could apply to this example. Some take a constant from its numbers."""
+    case = seen.case
+    yield from _other_functions(case)
+    yield from _fitted(seen)
+    yield from _narrowed(case)
+    if case.upstream is not None:
+        yield from _upstreams()
+    if case.operation.acts_on_rows:
+        yield from _paddings(case)
+    steps = [*_epsilons(case), *_constants(case), *_reductions(case)]
+    yield from _placed(steps, case)
+
+
+class _Slip(NamedTuple):
+    """A mistake in some steps, wherever the formula takes them. `sites` limits it to one use."""
+
+    phrase: str
+    remedy: str
+    steps: dict[str, Fault]
+    sites: tuple[int | None, ...] = (None,)
+    dtype: Dtype | None = None
+    rounding: bool = False
+
+
+_ANY_SITE = (None, 0, 1)
+
+
+def _placed(slips: list[_Slip], case: Case) -> Iterator[Model]:
+    """The slips that this formula has room for: it must take the first of their steps."""
+    taken = Model("", None, uses).results(case) or Counter()
+    for slip in slips:
+        count = taken[next(iter(slip.steps))]
+        for site in slip.sites if count else ():
+            if site is None or (site < count and (count > 1 or None not in slip.sites)):
+                compute = partial(evaluated, faults=Faults(slip.steps, site), dtype=slip.dtype)
+                yield Model(slip.phrase, slip.remedy, compute, slip.rounding)
+
+
+def _posed(change: Callable[[Case], Case], phrase: str, remedy: str | None) -> Model:
+    """The right answer to another question."""
+    return Model(phrase, remedy, lambda case: evaluated(change(case)))
+
+
+def _other_functions(case: Case) -> Iterator[Model]:
     own = case.operation
-    verb = "computes" if case.upstream is None else "has the gradient of"
-    others = [
-        (f"It {verb} {name}, not {own.name}.", "", other)
-        for name, other in OPERATIONS.items()
-        if name != own.name
-        and (other.layout, other.domains, other.differentiated)
-        == (own.layout, own.domains, own.differentiated)
-        and not own.problems
-    ]
-    for name, old in own.parameters.items():
-        for new in _USUAL_EPSILONS if 0 < old < 0.01 else ():
-            cause = f"It has {name} = {new:.3g}, where the audit has {old:g}."
-            remedy = f"If that is meant, say so with --param {name}={new!r}."
-            others.append((cause, remedy, own.with_parameters({name: new})))
-    for cause, remedy, other in others:
-        yield Diagnosis(cause, remedy), partial(replace, operation=other)
-    if len(own.domains) == 2 and len(set(own.domains)) == 1 and not own.problems:
-        swapped = Diagnosis("Its two arguments are swapped.", f"The order is {own.signature}.")
-        yield swapped, lambda c: replace(c, args=c.args[::-1])
-
-
-def another_function(e: Evidence) -> Diagnosis | None:
-    if e.ordinary is None or e.case.length > 64:
-        return None
-
-    def fits(seen: Judgment, posed: Callable[[Case], Case]) -> bool:
-        case = posed(seen.case)
-        return bool(case.judgeable.all() and not failed(Judge()(case, seen.got)).any())
-
-    examples = [seen for seen in (e.ordinary, e.smallest, e.worst) if seen.case.length <= 64]
-    fitting = [
-        found for found, posed in _lookalikes(e.case) if all(fits(s, posed) for s in examples)
-    ]
-    return fitting[0] if len(fitting) == 1 else None
-
-
-def ignored_upstream(e: Evidence) -> Diagnosis | None:
-    if e.case.upstream is None or not e.is_finite or not e.smallest.got.any():
-        return None
-    other = e.ask(replace(e.case, upstream=e.case.upstream * -0.5))
-    if other is None or not np.array_equal(other.got, e.smallest.got):
-        return None
-    return Diagnosis("The backward ignores the upstream gradient.", "Multiply by it.")
-
-
-def nonlinear(e: Evidence) -> Diagnosis | None:
-    """Scaling the upstream by a power of two, or by -1, changes no rounding in a sound backward."""
-    if e.case.upstream is None or not e.is_finite or e.smallest.excess[0] < 2:
-        return None
-    unit = np.exp2(-np.ceil(np.log2(np.abs(e.case.upstream).max())))
-    for factor in {unit, -unit} - {1}:
-        if e.is_right(replace(e.case, upstream=e.case.upstream * factor)):
-            return Diagnosis(
-                "The backward is not linear in the upstream gradient: it is right once that is"
-                " rescaled or negated.",
-                "Do not clip or rectify the upstream, or store it in a narrower dtype.",
+    of = "" if case.upstream is None else "the gradient of "
+    for name, other in OPERATIONS.items():
+        alike = (other.layout, other.domains, other.differentiated)
+        if (
+            name != own.name
+            and not own.problems
+            and alike == (own.layout, own.domains, own.differentiated)
+        ):
+            remedy = f"If that is meant, audit it as {name}."
+            yield _posed(partial(replace, operation=other), f"{of}{name}, not {own.name}", remedy)
+    for (name, old), new in product(own.parameters.items(), (0.0, *EPSILONS)):
+        if 0 < old < 0.01:
+            yield _posed(
+                partial(replace, operation=own.with_parameters({name: new})),
+                f"{name} = {new:.3g}, where the audit has {old:g}",
+                f"If that is meant, say so with --param {name}={new!r}.",
             )
-    return None
+    if len(own.domains) == 2 and len(set(own.domains)) == 1 and not own.problems:
+        order = f"The order is {own.signature}."
+        yield _posed(lambda c: replace(c, args=c.args[::-1]), "swapping the two arguments", order)
 
 
-def differentiated_shift(e: Evidence) -> Diagnosis | None:
-    """Only extreme entries or the first are wrong, by no more than the whole row is allowed."""
-    if e.case.upstream is None or not e.case.operation.acts_on_rows or not e.is_finite:
-        return None
-    for seen in (e.smallest, e.worst):
-        wrong = seen.error > seen.allowed
-        if not may_be_pivots(seen.case, wrong)[0] or seen.error.max() > seen.allowed.sum():
-            return None
-        if not seen.got[wrong].all() and seen.expected[wrong].all():
-            return None  # an entry is lost, not rounded
-    return Diagnosis(
-        "The rounding errors of the whole row land on its largest or first entries, as when"
-        " autodiff goes through a shift or scale that was taken from the row.",
-        "Hold that shift or scale constant, with detach() or stop_gradient.",
-    )
+def _fitted(seen: Judgment) -> Iterator[Model]:
+    """A factor, or a limit on the results or inputs, read off the example."""
+    wrong = (seen.error > seen.allowed) & np.isfinite(seen.error)
+    if not wrong.any():
+        return
+    at = np.argmax(np.where(wrong, np.abs(seen.expected), -1))
+    got, true = float(seen.got.flat[at]), float(seen.expected.flat[at])
+    if true and got and seen.excess[0] > 4:  # a slight error is near any constant
+        factor = got / true
+        yield Model(
+            f"{factor:.{3 if seen.case.dtype.bits == 16 else 6}g} times the true result",
+            None,
+            lambda case: evaluated(case) * factor,
+        )
+    if seen.case.upstream is None and got:
+        limit, side = (np.maximum, "below") if got > true else (np.minimum, "above")
+        yield Model(
+            f"clamping the result from {side} at {got:.6g}",
+            "Remove the clamp, or state the inputs that it is meant for with --range.",
+            lambda case: limit(evaluated(case), got),
+        )
+    for bound in (3, 4, 5, 6, 8, 10, 15, 16, 20, 30, 50, 60, 80, 88, 100, 500, 1e4):
+        if bound < seen.case.magnitude.max():
+            yield _posed(
+                partial(_clipped, bound),
+                f"clamping the input to [-{bound:g}, {bound:g}]",
+                "Remove the clamp, or state the inputs that it is meant for with --range.",
+            )
 
 
-def overflowing_value(e: Evidence) -> Diagnosis | None:
-    if e.case.upstream is None or e.extent.least < 4:
-        return None
-    value = exact_truth(replace(e.case, upstream=None)).high
-    if not np.any((e.case.dtype.largest < np.abs(value)) & np.isfinite(value)):
-        return None
-    return Diagnosis(
-        f"Overflow: the value itself is too large for {e.case.dtype.name} here, though the gradient"
-        " is not.",
-        "Keep what the backward needs in a wider dtype, or exclude such inputs with --range.",
-    )
+def _clipped(bound: float, case: Case) -> Case:
+    return case.mapped(lambda a, domain: np.clip(a, -bound, bound) if domain.is_unbounded else a)
 
 
-def constant_factor(e: Evidence) -> Diagnosis | None:
-    if not e.ordinary_error or e.ordinary is None:
-        return None
-    tolerance = max(1e-4, 4 * e.case.dtype.unit_roundoff)
+def _narrowed(case: Case) -> Iterator[Model]:
+    def inputs(dtype: Dtype, case: Case) -> Case:
+        return case.mapped(lambda array, _: dtype.round(array))
 
-    def ratios(seen: Judgment) -> Array:
-        return (seen.got / seen.expected)[np.abs(seen.expected) > 16 * seen.allowed]
+    def upstream(dtype: Dtype, case: Case) -> Case:
+        return replace(case, upstream=dtype.round(case.upstream))
 
-    found, n = ratios(e.ordinary), len(e.ordinary.case.args[0][0])
-    factor = np.median(found) if found.size > 1 else np.nan
-    if not (abs(factor - 1) > 3 * tolerance and np.allclose(found, factor, tolerance, 0)):
-        return None
-    any_length = len(e.case.args[0][0]) != n or e.case.terms_summed == 0 or factor < 0
-    if any_length and e.is_finite and np.allclose(ratios(e.smallest), factor, tolerance, 0):
-        return Diagnosis(f"The result is {factor + 0:.4g} times the true one.", "")
-    for power, text in ((1, "n - 1, where it should be n"), (-1, "n, where it should be n - 1")):
-        for root in (1, -0.5) if n > 1 and e.case.operation.acts_on_rows else (1,) * (n > 1):
-            if np.isclose(factor, (n / (n - 1)) ** (power * root), tolerance, 0):
-                return Diagnosis(f"The divisor is {text}.", "")
-    size = f" of length {n}" * e.case.operation.acts_on_rows
-    return Diagnosis(f"On ordinary inputs{size} it is {factor + 0:.4g} times the true result.", "")
+    def results(dtype: Dtype, case: Case) -> Array:
+        return dtype.round(evaluated(case))
+
+    remedy = f"Keep at least the precision of {case.dtype.name} throughout."
+    for dtype in DTYPES.values():
+        if dtype.bits < case.dtype.bits:
+            name = dtype.name
+            yield _posed(partial(inputs, dtype), f"rounding the input to {name}", remedy)
+            yield Model(f"rounding the result to {name}", remedy, partial(results, dtype))
+            yield Model(f"computing in {name}", remedy, partial(evaluated, dtype=dtype), True)
+            if case.upstream is not None:
+                phrase = f"rounding the upstream gradient to {name}"
+                yield _posed(partial(upstream, dtype), phrase, remedy)
+
+
+def _epsilons(case: Case) -> Iterator[_Slip]:
+    """An epsilon beside a log, a root or a sum."""
+    places: dict[str, tuple[str, Callable[[float, Step, Array], Array]]] = {
+        "inside a log": ("log", lambda eps, log, x: log(x + eps)),
+        "under a root": ("sqrt", lambda eps, sqrt, x: sqrt(x + eps)),
+        "to a root": ("sqrt", lambda eps, sqrt, x: sqrt(x) + eps),
+        "to a sum": ("sum", lambda eps, total, x: total(x) + eps),
+    }
+    remedy = "Remove the epsilon, and treat an exact zero apart."
+    # In a long row, it would have shown in a shorter one too.
+    for (place, (step, fault)), eps in product(places.items(), EPSILONS * (case.length <= 2**13)):
+        yield _Slip(f"adding {eps:.3g} {place}", remedy, {step: partial(fault, eps)})
+
+
+def _upstreams() -> Iterator[Model]:
+    changes: dict[str, Step] = {
+        "ignoring the upstream gradient": np.ones_like,
+        "dropping the negative part of the upstream gradient": partial(np.maximum, 0),
+        "dropping the sign of the upstream gradient": np.abs,
+    }
+    for limit in (1, 5, 10, 100, 1000):
+        changes[f"clamping the upstream gradient to [-{limit}, {limit}]"] = partial(
+            np.clip, min=-limit, max=limit
+        )
+
+    def with_upstream(change: Step, case: Case) -> Case:
+        return replace(case, upstream=change(case.upstream))
+
+    for phrase, change in changes.items():
+        yield _posed(partial(with_upstream, change), phrase, "Multiply by the upstream as it is.")
+
+
+def _constants(case: Case) -> Iterator[_Slip]:
+    def constant(sound: Step, x: Array) -> Array:
+        from autograd.tracer import getval
+
+        return sound(getval(x))
+
+    remedy = "Differentiate through it: remove the detach, or add its term to the backward."
+    for site, which in enumerate(("first", "second", "third") * (case.upstream is not None)):
+        phrase = f"treating the formula's {which} sum or mean as a constant"
+        yield _Slip(phrase, remedy, {"sum": constant}, (site,))
+        yield _Slip(phrase, remedy, {"sum": constant, "max": constant}, (site,))
+
+
+def _reductions(case: Case) -> Iterator[_Slip]:
+    divisors: list[tuple[str, Fault]] = [
+        ("dividing by n - 1, not n", lambda n, x: n(x) - 1),
+        ("dividing by n - 1, not n", lambda n, x: max(n(x) - 1, 1)),
+        ("a sum in place of a mean", lambda n, x: 1),
+    ]
+    for phrase, divisor in divisors:
+        yield _Slip(phrase, "Divide by the number of entries.", {"count": divisor}, _ANY_SITE)
+    for start in _STAND_INS:
+        remedy = "Start a maximum from -inf, or from the first entry."
+        yield _Slip(f"starting the maximum from {start:g}", remedy, {"max": partial(_from, start)})
+    parts: dict[str, Callable[[int], int]] = {"all but the last entry": lambda n: n - 1 or n}
+    for block in (block for block in _BLOCKS if block < case.length):
+        if 16 * block > case.length or case.length <= 2**13:
+            parts[f"only the first {block:,} entries"] = partial(min, block)
+        parts[f"only the whole blocks of {block:,}"] = partial(_whole_blocks, block)
+    for part, kept in parts.items():
+        short = partial(_over, kept)
+        yield _Slip(f"summing {part}", _WHOLE_ROW, {"sum": short}, _ANY_SITE)
+        yield _Slip(f"taking the maximum of {part}", _WHOLE_ROW, {"max": short})
+    own = case.dtype
+    narrow = [own] if own.bits == 16 else [d for d in DTYPES.values() if d.bits < own.bits]
+    blocks = (1, 16, 32, 64, 128, 256, 512, 1024) if own.bits == 16 else (1,)
+    remedy = f"Accumulate in float{max(32, own.bits)}, and round only the result."
+    for dtype, block, rest in product(narrow, blocks, (own, None)):
+        if block < case.length:
+            steps: dict[str, Fault] = {"sum": partial(_accumulated, dtype, block)}
+            phrase = f"accumulating a sum in {dtype.name}"
+            yield _Slip(phrase, remedy, steps, dtype=rest, rounding=True)
+
+
+def _from(start: float, largest: Step, x: Array) -> Array:
+    return np.maximum(largest(x), start)
+
+
+def _whole_blocks(block: int, length: int) -> int:
+    return length // block * block or length
+
+
+def _over(kept: Callable[[int], int], reduce: Step, x: Array) -> Array:
+    return reduce(x[..., : kept(x.shape[-1])])
+
+
+def _accumulated(dtype: Dtype, block: int, _: Step, x: Array) -> Array:
+    """Each block is summed accurately, and added to a running total that is kept in the dtype."""
+    sums = np.add.reduceat(x, np.arange(0, x.shape[-1], block), axis=-1)
+    return np.cumsum(sums.astype(dtype.numpy), axis=-1)[..., -1:].astype(x.dtype)
+
+
+def _paddings(case: Case) -> Iterator[Model]:
+    lengths: dict[str, Callable[[int], int]] = {
+        "a power of two": lambda n: 1 << (n - 1).bit_length()
+    }
+    for block in _BLOCKS[:12]:
+        lengths[f"a multiple of {block:,}"] = partial(_rounded_up, block)
+    has_logits = Domain.LOGITS in case.operation.domains
+    remedy = "Pad with -inf, or mask the padding out of the maximum and the sum."
+    for (length, padded), fill in product(lengths.items(), _STAND_INS if has_logits else (0.0,)):
+        if padded(case.length) > case.length:
+            phrase = f"padding each row with {fill:g} to {length}"
+            for site in (None,) if has_logits else (None, -1, 0, 1):
+                compute = partial(_padded, padded, fill, site)
+                yield Model(phrase, remedy if has_logits else _MASK_IT, compute, constants=1)
+
+
+def _rounded_up(block: int, length: int) -> int:
+    return length + -length % block
+
+
+def _padded(padded: Callable[[int], int], fill: float, site: int | None, case: Case) -> Array:
+    """With a `site`, that mean divides by the true length, and with -1 all of them do."""
+    length, widths = case.length, [(0, 0), (0, padded(case.length) - case.length)]
+    args = [
+        arg
+        if domain is Domain.SCALAR
+        else np.pad(arg, widths, constant_values=fill * domain.is_unbounded)
+        for arg, domain in zip(case.args, case.operation.domains, strict=True)
+    ]
+    upstream = case.upstream
+    if upstream is not None and case.operation.layout is Layout.ROW:
+        upstream = np.pad(upstream, widths)
+    steps: dict[str, Fault] = {} if site is None else {"count": lambda *_: length}
+    longer = replace(case, args=tuple(args), upstream=upstream)
+    table = evaluated(longer, faults=Faults(steps, None if site == -1 else site))
+    return np.hstack([part[:, :length] for part in longer.split(table)])
+
+
+def across_rows(case: Case) -> Iterator[Model]:
+    """The models in which a row's result depends on the rest of the call."""
+    if case.count == 1 or not case.operation.acts_on_rows:
+        return
+    remedy = "Reduce over the last axis only (axis=-1, with keepdims)."
+
+    def whole(reduce: Step, x: Array) -> Array:
+        return reduce(x.reshape(1, -1)).repeat(len(x), 0)
+
+    totals: dict[str, Fault] = {"sum": whole, "count": lambda _, x: x.size}
+    slips = [
+        _Slip("taking the maximum of the whole batch", remedy, {"max": whole}),
+        _Slip("summing over the whole batch", remedy, totals, _ANY_SITE),
+    ]
+    yield from _placed(slips, case)
+    if case.operation.layout is Layout.ROW:
+        for axis in (0, 1):
+            yield Model(
+                f"working along axis {axis}",
+                "Work along the last axis (-1).",
+                partial(_along, axis),
+            )
+
+
+def _along(axis: int, case: Case) -> Array:
+    inputs = [*case.inputs(), case.upstream_input()]
+    axis = min(axis, inputs[0].ndim - 1)
+    *moved, upstream = (np.swapaxes(x, axis, -1) if np.ndim(x) else x for x in inputs)
+    table = evaluated(Case.from_inputs(case.operation, case.dtype, moved, upstream))
+    return case.table([np.swapaxes(table.reshape(np.shape(moved[0])), axis, -1)])

@@ -1,0 +1,136 @@
+"""The hypothesis that the subject is one of the models: it must give the same wrong numbers."""
+
+import io
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from verify.diagnosis import sizes, textbook
+from verify.diagnosis.arithmetic import evaluated
+from verify.diagnosis.evidence import Evidence, Explanation, Role
+from verify.diagnosis.mistakes import across_rows, mistakes
+from verify.diagnosis.models import Model, fit, reproduced
+from verify.dtypes import DTYPES
+from verify.judging.grading import Judgment
+
+_MOST_VALUES = 2**13
+"""A call of the search is thinned to about this many values, before models are run on it."""
+_STEPS = {"multiply": "a product", "square": "a square", "power": "a power", "matmul": "a product"}
+_STEPS |= {"add": "a sum", "reduce": "a sum", "divide": "a quotient", "subtract": "a difference"}
+_STEPS |= {"cast": "a value", "dot": "a product"}
+
+
+def mechanism(e: Evidence) -> Explanation | None:
+    """Names the model that fits best. A few that fit alike are all named, and many are not."""
+    if not (candidates := _candidates(e)):
+        return None
+    trials = _trials(e)
+    fits = {model: fit(model, trials, e.wrong, is_failure=e.is_failure) for model in candidates}
+    good = [model for model, found in fits.items() if found.is_good(model)]
+    best = _best(good, lambda model: fits[model].reproduced - fits[model].spoiled)
+    if len({model.phrase for model in best}) > 1:  # results that only warn may break the tie
+        finer = {m: fit(m, trials, lambda t: t.symptom > 0, is_failure=False) for m in best}
+        best = _best(best, lambda model: finer[model].reproduced - finer[model].spoiled)
+    named = {model.phrase: model for model in _best(best, lambda model: -model.constants)}
+    remedies = {model.remedy for model in named.values()}
+    if not 0 < len(named) <= (3 if len(remedies) == 1 else 2):
+        return None
+    found = fits[next(iter(named.values()))]
+    # Among hundreds of models, one may hit a number or two by chance, or by a fitted constant.
+    is_thin = found.reproduced < 3 and np.unique(e.example.got).size < 3
+    if is_thin and not all(model.rounding for model in named.values()):
+        return None
+    phrases = ", or as ".join(phrase + _event(named[phrase], e.example) for phrase in sorted(named))
+    count = f"{found.reproduced:,} of {found.wrong:,} compared"
+    text = f"It gives the same wrong numbers as {phrases} ({count})."
+    return Explanation(Role.MECHANISM, text, trials, remedies.pop() if len(remedies) == 1 else None)
+
+
+def _candidates(e: Evidence) -> list[Model]:
+    """The models that give the smallest example's numbers."""
+
+    def showing(models: Iterable[Model], seen: Judgment, item: int) -> list[Model]:
+        return [model for model in models if reproduced(model.results(seen.case), seen)[item]]
+
+    # What the defining formula does by itself is no evidence of a mistake made in it.
+    if own := showing([_own_formula(e)], e.example, 0):
+        return own
+    call, item = e.smallest.judgment, e.smallest.item
+    alone = showing([*textbook.forms(e.case), *mistakes(e.example)], e.example, 0)
+    return alone + showing(across_rows(call.case), call, item)
+
+
+def _best(models: list[Model], merit: Callable[[Model], int]) -> list[Model]:
+    merits = {model: merit(model) for model in models}
+    return [model for model in models if merits[model] == max(merits.values())]
+
+
+def _trials(e: Evidence) -> tuple[Judgment, ...]:
+    calls = [e.smallest.judgment, e.worst.judgment, *e.varied]
+    if by_length := sizes.lengths(e):  # these tell one size of block from another
+        calls += [seen for seen in by_length.trials if seen.case.size <= 2 * _MOST_VALUES]
+    for seen in e.searched:
+        step = -(-seen.case.size // _MOST_VALUES)
+        if step == 1:
+            calls.append(seen)
+        elif e.smallest.judgment.case.count == 1:  # or else the other items are part of the fault
+            calls.append(seen.take(np.arange(0, seen.case.count, step)))
+    return tuple(dict.fromkeys(calls))
+
+
+def _own_formula(e: Evidence) -> Model:
+    """The defining formula with each step rounded. Its remedy is one that is seen to work."""
+    case, seen = e.case, e.example
+    how = "evaluating" if case.upstream is None else "autodiff through"
+    compute = partial(evaluated, dtype=case.dtype)
+    model = Model(f"{how} its formula in {case.dtype.name}", None, compute, rounding=True)
+    is_built_in, event = textbook.is_built_in(case), _event(model, seen)
+    known = textbook.OWN_ROUNDING.get(case.operation.name) if is_built_in else None
+    if known and case.upstream is None and np.isfinite(seen.got).all() and not event:
+        return replace(model, phrase=known[0], remedy=known[1] or case.operation.remedy)
+    if (
+        case.dtype.bits > 16
+        and case.operation.name in textbook.SQUARING
+        and is_built_in
+        and event.endswith("a product overflows")
+    ):
+        return replace(model, remedy="Divide by the largest |x| before squaring.")
+    if case.upstream is not None and event.endswith("by 0") and not case.args[0].any():
+        return replace(
+            model, remedy="Put a safe value in place of the zero before the root or log."
+        )
+    wider = DTYPES["float32" if case.dtype.bits == 16 else "float64"]
+    results = replace(model, compute=partial(evaluated, dtype=wider)).results(case)
+    if results is not None and np.all(
+        (np.abs(results - seen.expected) <= seen.allowed)
+        | (results == case.dtype.round(seen.expected))
+    ):
+        return replace(model, remedy=f"Compute in {wider.name}, and round only the result.")
+    return model
+
+
+def _event(model: Model, seen: Judgment) -> str:
+    """The step at which the model leaves the dtype's range, if that is what spoils the example."""
+    log = io.StringIO()
+    model.results(seen.case, log)
+    events = re.findall(r"Warning: (.*) encountered in (?:scalar )?(\w+)", log.getvalue())
+    is_lost = not np.isfinite(seen.got[seen.error > seen.allowed]).all()
+    # Small terms underflow all the time, and harmlessly unless nothing else is left.
+    for kind, verb in (("overflow", "overflows"), ("underflow", "underflows")):
+        steps = [step for event, step in events if event == kind]
+        if steps and (
+            kind == "overflow"
+            or (is_lost and any("divide" in e or "invalid" in e for e, _ in events))
+        ):
+            return f", where {_STEPS.get(steps[0], steps[0])} {verb}"
+    poles = [step for event, step in events if event == "divide by zero"]
+    if poles and is_lost:
+        return (
+            ", where it takes the log of 0"
+            if poles[0].startswith("log")
+            else ", where it divides by 0"
+        )
+    return ""
