@@ -20,8 +20,8 @@ class Let:
 class Comparison:
     """Two exact expressions, scalar or matrix. Derivatives, limits and sums may be unevaluated.
 
-    `given` is a SymPy assumption such as `Q.symmetric(H)`. `lemma` is cited when `reason` draws
-    a conclusion from the checked comparison with its help.
+    `given` is a hypothesis or a list of them, such as `x > 0` or `Q.symmetric(H)`. `lemma` is
+    cited when `reason` draws a conclusion from the checked comparison with its help.
     """
 
     reason: str
@@ -55,6 +55,7 @@ class Derived:
     name: str
     found: Any
     stated: Any
+    given: Any = field(default=None, kw_only=True)
     lemma: Lemma | None = field(default=None, kw_only=True)
 
 

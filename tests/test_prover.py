@@ -7,7 +7,6 @@ import sympy as sp
 
 from spec.prover import decide
 from spec.steps import AtMost, Below, Derived, Equal, Every, Refute
-from spec.witnesses import points
 
 x, y = sp.symbols("x y", real=True)
 z = sp.Symbol("z")
@@ -91,8 +90,8 @@ def test_an_expression_compared_with_itself_is_undecided(value):
         (AtMost("", 2 * x * y, x**2 + y**2), True),
         (Below("", 1 / (1 + r), 1), True),
         (AtMost("", 0, x**2), True),
-        (Below("", 0, x**2), None),
-        (AtMost("", x, 100), None),
+        (Below("", 0, x**2), False),
+        (AtMost("", x, 100), False),
         (AtMost("", 1 + r, 1), False),
         (Below("", Fraction(1, 3), Fraction(1, 3)), False),
         (AtMost("", Fraction(1, 3), Fraction(1, 3)), True),
@@ -142,7 +141,7 @@ def test_compound_steps(step, decision):
         (sp.MatMul(X, sp.ZeroMatrix(n, 1)), sp.ZeroMatrix(m, 1), True),
         (sp.MatMul(A, A.I), sp.Identity(n), True),
         (sp.ZeroMatrix(m, n), sp.ZeroMatrix(n, m), False),
-        (sp.Identity(n), sp.ZeroMatrix(n, n), None),
+        (sp.Identity(n), sp.ZeroMatrix(n, n), False),
     ],
 )
 def test_constant_matrices_of_symbolic_size(found, stated, decision):
@@ -218,23 +217,12 @@ def test_one_inexact_side_is_enough_to_leave_an_inequality_undecided():
 def test_a_point_that_ignores_the_given_fact_refutes_no_inequality():
     assert decide(AtMost("", r, 1)) is False
     assert decide(AtMost("", r, r**2 / 100)) is False
-    assert decide(AtMost("", r, r**2 / 100, given=sp.Q.positive(r - 100))) is None
+    assert decide(AtMost("", r, r**2 / 100, given=sp.Q.positive(r - 100))) is True
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_difference_as_small_as_noise_refutes_nothing(sign):
-    about_one = sign * (1 + sp.sin(x) / 10)
-    assert decide(Equal("", about_one * 2 / 10**12, 0)) is False
-    assert decide(Equal("", about_one / 2 / 10**12, 0)) is None
-
-
-def test_any_sample_point_can_refute():
-    first, second = (point[r] for point in points(r))
-    for root in (first, second):
-        assert decide(Equal("", r, root)) is False
-    # At the first point, evaluation cannot tell this from zero.
-    hidden_zero = 10**60 * (sp.sin(r) ** 2 + sp.cos(first) ** 2 - 1)
-    assert decide(Equal("", hidden_zero, 0)) is False
+def test_a_tiny_difference_refutes_and_rounding_does_not():
+    assert decide(Equal("", (2 + sp.sin(x)) / 10**30, 0)) is False
+    assert decide(Equal("", 10**80 * (sp.sin(r) ** 2 + sp.cos(r) ** 2), 10**80)) is True
 
 
 def test_what_is_not_mathematics_is_refused():
@@ -243,6 +231,6 @@ def test_what_is_not_mathematics_is_refused():
 
 
 def test_an_identity_must_hold_at_all_sizes_and_not_at_one_instance():
-    """The instance has n = 2, where the Cayley-Hamilton theorem makes these equal."""
+    """At n = 2 the Cayley-Hamilton theorem makes these equal."""
     square = sp.Trace(A) * A - sp.Determinant(A) * sp.Identity(n)
-    assert decide(Equal("", A * A, square)) is None
+    assert decide(Equal("", A * A, square)) is False

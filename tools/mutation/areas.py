@@ -9,7 +9,7 @@ CHECKS = "tools/mutation/as_tests/checks.py"
 _DOCUMENTED_DEFAULTS = "tests/test_manual.py::test_generated_parts_are_current[api.md]"
 
 _JUDGING = (
-    "spec/prover.py",
+    "spec/prover/__init__.py",
     "verify/case.py",
     "verify/dtypes.py",
     "verify/diagnosis/conclusion.py",
@@ -31,6 +31,7 @@ _JUDGING_TESTS = (
     "tests/test_judge.py",
     "tests/test_ledger.py",
     "tests/test_prover.py",
+    "tests/test_prover_soundness.py",
     "tests/test_runner.py",
     "tests/test_verdict_rule.py",
 )

@@ -7,7 +7,6 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from spec.witnesses import substitute
 from verify.oracle.precise import to_floats
 
 
@@ -26,5 +25,15 @@ def evaluate(expression: Any, values: Mapping[Any, Any]) -> NDArray[np.float64]:
             exact |= {size: sp.Integer(actual) for size, actual in sizes if size.is_Symbol}
         else:
             exact[symbol] = sp.Rational(float(value))
-    result = to_floats(substitute(expression, exact).evalf(30, maxn=2000))
+    result = to_floats(_substitute(expression, exact).evalf(30, maxn=2000))
     return result[:, 0] if result.ndim == 2 and result.shape[1] == 1 else result
+
+
+def _substitute(expression: Any, values: dict[Any, Any]) -> Any:
+    """Substitute from the leaves up, so that no inverse cancels before it is computed."""
+    if expression in values:
+        return values[expression]
+    if not expression.args or isinstance(expression, sp.MatrixBase):
+        return expression.xreplace(values)
+    value = expression.func(*(_substitute(part, values) for part in expression.args)).doit()
+    return value.as_explicit() if isinstance(value, sp.MatrixExpr) else value
