@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Lemma:
+    """A fact that a step may cite. It needs a numerical check."""
+
     id: str
     statement: str
 

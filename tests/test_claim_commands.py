@@ -124,7 +124,8 @@ def test_list_names_every_entry(args, entries):
     result = dlverify("list", *args)
     assert result.exit_code == 0
     listed = [line.split()[0] for line in result.stdout.splitlines() if line[:1].strip()]
-    assert listed == [entry.id for entry in entries()]
+    assert listed == [entry.id for entry in sorted(entries(), key=catalog.chapter)]
+    assert "Chapter 17. Monte Carlo Methods" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[st
 
 
 def claims() -> Iterator[str]:
-    for prefix, group in groupby(catalog.claims(), lambda claim: claim.id.partition(".")[0]):
-        yield f"### {prefix}\n"
+    for chapter, group in groupby(catalog.claims(), catalog.chapter):
+        yield f"### {chapter}\n"
         rows = []
         for claim in group:
             notes = [f" Assuming: {hypothesis}" for hypothesis in claim.hypotheses]

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from verify.judging.findings import Example, Finding, Report, Section
     from verify.operation import Bound, Domain, Invariant, Layout, Operation, Problems
     from verify.operations import OPERATIONS
+    from verify.suite.check import numerical_check
+    from verify.suite.expect import expect, expect_close
+    from verify.suite.gradients import GradientReport, check_gradient
+    from verify.suite.own import assert_holds
     from verify.surveying.results import Survey
     from verify.surveying.running import survey
 
@@ -29,6 +33,7 @@ __all__ = [
     "Domain",
     "Example",
     "Finding",
+    "GradientReport",
     "Invariant",
     "Layout",
     "Operation",
@@ -39,9 +44,14 @@ __all__ = [
     "UsageError",
     "assert_accurate",
     "assert_conforms",
+    "assert_holds",
     "audit",
     "check",
+    "check_gradient",
+    "expect",
+    "expect_close",
     "export",
+    "numerical_check",
     "strategies",
     "survey",
 ]
@@ -54,6 +64,10 @@ _HOMES = {
     "judging.findings": ["Example", "Finding", "Report", "Section"],
     "operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
     "operations": ["OPERATIONS"],
+    "suite.check": ["numerical_check"],
+    "suite.expect": ["expect", "expect_close"],
+    "suite.gradients": ["GradientReport", "check_gradient"],
+    "suite.own": ["assert_holds"],
     "surveying.results": ["Survey"],
     "surveying.running": ["survey"],
 }

@@ -2,13 +2,14 @@
 
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import click
 
 from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
-from verify.errors import unknown
+from verify.errors import positive_number, unknown
 
 
 def _keep_hypothesis_out_of_the_working_folder() -> None:
@@ -16,9 +17,19 @@ def _keep_hypothesis_out_of_the_working_folder() -> None:
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
 
 
+_timeout_option = click.option(
+    "--timeout",
+    type=float,
+    default=20,
+    metavar="SECONDS",
+    help="Processor time after which a step is undecided (20).",
+)
+
+
 @click.command()
-@click.argument("names", nargs=-1, metavar="[ID-OR-PREFIX]...")
+@click.argument("names", nargs=-1, metavar="[ID-OR-PREFIX | FILE.py]...")
 @click.option("--thorough", is_flag=True, help="Try ten times as many inputs.")
+@_timeout_option
 @seed_option
 @jobs_option
 @json_option
@@ -26,21 +37,24 @@ def _keep_hypothesis_out_of_the_working_folder() -> None:
 def run(
     names: tuple[str, ...],
     thorough: bool,
+    timeout: float,
     seed: int,
     jobs: int,
     json_path: Path | None,
     html_path: Path | None,
 ) -> None:
-    """Verify claims: all, or those with the given ids or prefixes.
+    """Verify claims: all, those with the given ids or prefixes, or your own.
 
     \b
     dlverify run
     dlverify run regression optim.newton-step
+    dlverify run my_derivation.py
     """
     _keep_hypothesis_out_of_the_working_folder()
     from verify.reports import files, suite
-    from verify.suite import catalog, runner
+    from verify.suite import catalog, own, runner
 
+    positive_number("--timeout", timeout)
     if html_path:
         from verify.reports.html import specification_page
     write: Callable[[Sequence[runner.Outcome]], None] = files.writer(
@@ -55,11 +69,16 @@ def run(
             ),
         }
     )
-    entries = catalog.select(names)
+    paths = [Path(name) for name in dict.fromkeys(names) if name.endswith(".py")]
+    ids = [name for name in names if not name.endswith(".py")]
+    loaded = [value for path in paths for group in own.load(path) for value in group]
+    entries, checks = own.gathered([*loaded, *(catalog.select(ids) if ids or not paths else ())])
     jobs = jobs if len(entries) > 8 else 1  # starting a process takes longer than a few claims
     with progress("Verifying", len(entries)) as advance:
         outcomes = runner.run(
             entries,
+            checks=checks,
+            seconds=timeout,
             seed=seed,
             thorough=thorough,
             typeset=bool(html_path),
@@ -74,19 +93,25 @@ def run(
 @click.command("list")
 @click.argument("kind", default="claims", metavar="[claims|pitfalls|operations]")
 def list_entries(kind: str) -> None:
-    """List the claims (by default), the pitfalls or the operations."""
+    """List the claims (by default) or the pitfalls, by chapter, or the operations."""
     from verify.operations import OPERATIONS
     from verify.suite import catalog
 
-    if kind == "claims":
-        rows = [(claim.id, claim.statement) for claim in catalog.claims()]
-    elif kind == "pitfalls":
-        rows = [(p.id, f"Tempting: {p.tempting}\nTrue: {p.truth}") for p in catalog.pitfalls()]
-    elif kind == "operations":
-        rows = [(operation.signature, operation.definition) for operation in OPERATIONS.values()]
-    else:
+    if kind == "operations":
+        _print_pairs((each.signature, each.definition) for each in OPERATIONS.values())
+        return
+    if kind not in ("claims", "pitfalls"):
         raise unknown("list", kind, ["claims", "pitfalls", "operations"])
-    _print_pairs(rows)
+    chapters = defaultdict(list)
+    for claim in catalog.claims() if kind == "claims" else ():
+        chapters[catalog.chapter(claim)].append((claim.id, claim.statement))
+    for pitfall in catalog.pitfalls() if kind == "pitfalls" else ():
+        text = f"Tempting: {pitfall.tempting}\nTrue: {pitfall.truth}"
+        chapters[catalog.chapter(pitfall)].append((pitfall.id, text))
+    console().print("  By the chapters of Deep Learning (Goodfellow, Bengio and Courville).")
+    for chapter in sorted(filter(None, chapters)):
+        console().print(f"\n  Chapter {chapter}\n", style="bold underline")
+        _print_pairs(chapters[chapter])
 
 
 def _print_pairs(rows: Iterable[tuple[str, str]]) -> None:
@@ -101,26 +126,36 @@ def _print_pairs(rows: Iterable[tuple[str, str]]) -> None:
 
 @click.command()
 @click.argument("name")
-def show(name: str) -> None:
+@_timeout_option
+def show(name: str, timeout: float) -> None:
     """Show a derivation, a counterexample or an operation's contract.
 
     \b
     dlverify show regression.normal-equations
     dlverify show P27
     dlverify show softmax
+    dlverify show my_derivation.py
     """
     _keep_hypothesis_out_of_the_working_folder()
     from verify.operations import OPERATIONS
     from verify.reports import operations, suite
-    from verify.suite import catalog, runner
+    from verify.suite import catalog, own, runner
 
+    positive_number("--timeout", timeout)
     if name in OPERATIONS:
         console().print(f"{OPERATIONS[name].signature}\n", style="bold")
         _print_pairs(operations.contract(OPERATIONS[name]))
         console().print(f"\n{operations.RULE}")
         return
-    if name not in catalog.entries():
+    if name.endswith(".py"):
+        entries, checks = own.load(Path(name))
+    elif name in catalog.entries():
+        entries, checks = [catalog.entries()[name]], []
+    else:
         raise unknown("name", name, [*OPERATIONS, *catalog.entries()])
-    outcome = runner.verify_entry(name)
-    suite.print_entry(console(), outcome)
-    raise SystemExit(0 if outcome.holds else 1)
+    outcomes = [runner.verify_entry(entry, checks=checks, seconds=timeout) for entry in entries]
+    for outcome in outcomes:
+        suite.print_entry(console(), outcome)
+        if outcome is not outcomes[-1]:
+            console().print()
+    raise SystemExit(0 if all(outcome.holds for outcome in outcomes) else 1)

@@ -1,95 +1,123 @@
 """Steps of a derivation as a person reads them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy as sp
-from sympy.printing.precedence import PRECEDENCE
-from sympy.printing.str import StrPrinter
 
+from spec.prover import Counterexample, Decision
 from spec.steps import AtMost, Below, Comparison, Derived, Equal, Every, Let, Refute, Step
+from verify.reports.board import Names, as_text
 
-_LONG = 300
 _SIGNS: dict[type, str] = {Equal: " = ", AtMost: " ≤ ", Below: " < "}
 _OPPOSITES: dict[type, str] = {Equal: " ≠ ", AtMost: " > ", Below: " ≥ "}
+_LONGEST_CONDITION = 160
 
 
 @dataclass(frozen=True)
 class ShownStep:
+    """`text` is the formula that was checked. `reason` is the argument, which was not."""
+
     reason: str
     text: str
     holds: bool | None
     definition: bool
     lemma: str | None
     mathml: str | None = None
+    given: tuple[str, ...] = field(default=(), kw_only=True)
+    assumed: tuple[str, ...] = field(default=(), kw_only=True)
+    counterexample: str | None = field(default=None, kw_only=True)
+    why: str | None = field(default=None, kw_only=True)
+    """Why it is undecided, or false without a counterexample."""
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """The lines under the formula, each with its label."""
+        lines = {
+            "given": ", ".join(self.given),
+            "assuming": ", ".join(self.assumed),
+            "counterexample": self.counterexample,
+            "reason": self.why,
+        }
+        return [(label, line) for label, line in lines.items() if line]
 
 
-class _Textbook(StrPrinter):  # type: ignore[misc]
-    """One line, in the notation of the statements: ' for transpose and ^ for powers."""
+def shown(
+    decided: Iterable[tuple[Step, Decision]], *, typeset: bool = False
+) -> Iterator[ShownStep]:
+    names = Names()
 
-    def _print_list(self, expr: Any) -> str:
-        return f"[{', '.join(map(self._print, expr))}]"  # SymPy's own fails on a Fraction
+    def text(value: Any) -> str:
+        return as_text(names.put_in(value))
 
-    def _print_tuple(self, expr: Any) -> str:
-        return f"({', '.join(map(self._print, expr))}{',' * (len(expr) == 1)})"
-
-    def _print_Transpose(self, expr: Any) -> str:
-        return f"{self.parenthesize(expr.arg, PRECEDENCE['Pow'])}'"
-
-    def _print_Inverse(self, expr: Any) -> str:
-        return f"{self.parenthesize(expr.arg, PRECEDENCE['Pow'])}^-1"
-
-    def _print_Derivative(self, expr: Any) -> str:
-        orders = (f"∂/∂{self._print(x)} " * n for x, n in expr.variable_count if n.is_Integer)
-        return f"{''.join(orders)}[{self._print(expr.expr)}]"
-
-    def _print_MatrixBase(self, expr: Any) -> str:
-        return str(self._print(expr.tolist()))
-
-    def _print_Expectation(self, expr: Any) -> str:
-        return f"E[{self._print(expr.args[0])}]"
-
-    def _print_Subs(self, expr: Any) -> str:
-        pairs = zip(expr.variables, expr.point, strict=True)
-        point = ", ".join(f"{self._print(x)} = {self._print(value)}" for x, value in pairs)
-        return f"({self._print(expr.expr)} at {point})"
+    for step, decision in decided:
+        case, lemma = _case_to_show(step, decision), getattr(step, "lemma", None)
+        found = decision.counterexample
+        yield ShownStep(
+            _reason(step, decision),
+            _formula(case, text, str),
+            decision.holds,
+            isinstance(step, Let),
+            lemma and lemma.id,
+            _typeset(case, names) if typeset else None,
+            given=tuple(map(text, _given(case))),
+            assumed=tuple(_brief(text(fact)) for fact in decision.assumed),
+            counterexample=in_words(found) if found and (found.values or not decision) else None,
+            why=decision.reason or None,
+        )
+        if isinstance(step, Let):
+            names.learn(step.name, step.value)
 
 
-def as_text(value: Any) -> str:
-    """A long formula has its repeated parts named, if that halves it."""
-    text, parts = _line(value), value if isinstance(value, list) else [value]
-    if len(text) < _LONG or not all(isinstance(part, sp.Expr) for part in parts):
-        return text
-    named, short = sp.cse(parts, sp.numbered_symbols("u", start=1), order="none")
-    where = ", ".join(f"{name} = {_line(part)}" for name, part in named)
-    brief = f"{_line(short if parts is value else short[0])}, where {where}"
-    return brief if 2 * len(brief) < len(text) else text
+def in_words(found: Counterexample) -> str:
+    """The entries of one array are listed together."""
+    groups = defaultdict(list)
+    for variable, value in found.values.items():
+        groups[getattr(variable, "base", variable)].append(
+            f"{as_text(variable)} = {as_text(value)}"
+        )
+    at = "; ".join(", ".join(group) for group in groups.values())
+    sides = f"the left side is {as_text(found.left)} and the right side is {as_text(found.right)}"
+    return f"at {at}, {sides}" if at else sides
 
 
-def _line(value: Any) -> str:
-    return str(_Textbook().doprint(value)).replace("**", "^").replace("*", " ")
+def _brief(condition: str) -> str:
+    half = _LONGEST_CONDITION // 2
+    return condition if len(condition) <= 2 * half else f"{condition[:half]} … {condition[-half:]}"
 
 
-def shown(step: Step, holds: bool | None, *, typeset: bool = False) -> ShownStep:
-    lemma = getattr(step, "lemma", None)
-    text = _formula(step, as_text, str)
-    mathml = _typeset(step) if typeset else None
-    return ShownStep(_reason(step), text, holds, isinstance(step, Let), lemma and lemma.id, mathml)
+def _case_to_show(step: Step, decision: Decision) -> Step:
+    """Of many cases, the one that did not hold, or else the last."""
+    if not isinstance(step, Every) or not step.cases:
+        return step
+    return decision.case or tuple(step.cases)[-1]
 
 
-def _typeset(step: Step) -> str:
+def _given(step: Step) -> list[Any]:
+    if isinstance(step, Refute):
+        return _given(step.tempting)
+    given = getattr(step, "given", None)
+    facts = given if isinstance(given, list | tuple) else [given] * (given is not None)
+    parts = (part for fact in facts for part in sp.ordered(sp.And.make_args(sp.sympify(fact))))
+    return [part for part in parts if part != sp.true]
+
+
+def _typeset(step: Step, names: Names) -> str:
     from verify.reports.html import formulas, mathml  # needs the extra
 
     formula = formulas.Formula()
-    return _formula(step, formula.value, mathml.typeset_words) + formula.where()
+    line = _formula(step, lambda value: formula.value(names.put_in(value)), mathml.typeset_words)
+    return line + formula.where()
 
 
-def _reason(step: Step) -> str:
+def _reason(step: Step, decision: Decision) -> str:
     if isinstance(step, Refute):
-        return f"Tempting, but false: {_reason(step.tempting)}"
+        return f"Tempting, but false: {_reason(step.tempting, decision)}"
     if isinstance(step, Every):
-        return f"{step.reason} ({len(tuple(step.cases))} cases; the last is shown)"
+        which = "one that does not hold" if decision.case else "the last"
+        return f"{step.reason} ({len(tuple(step.cases))} cases; {which} is shown)"
     return step.reason
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TypeVar
 
 from spec import lemmas
+from spec.book import Chapter, chapter_of
 from spec.claim import Claim, Pitfall
 from spec.lemmas import Lemma
 from verify.errors import unknown
@@ -28,10 +29,14 @@ def _values_in(package: str, topics: Iterable[str], kind: type[T]) -> list[T]:
 
 @cache
 def claims() -> tuple[Claim, ...]:
-    """All claims, with those that share an id's prefix together."""
+    """All claims, by chapter, and in a chapter with those that share an id's prefix together."""
     found = _values_in("spec", TOPICS, Claim)
     prefixes = [claim.id.partition(".")[0] for claim in found]
-    return tuple(sorted(found, key=lambda claim: prefixes.index(claim.id.partition(".")[0])))
+
+    def place(claim: Claim) -> tuple[Chapter, int]:
+        return chapter_of(claim.id), prefixes.index(claim.id.partition(".")[0])
+
+    return tuple(sorted(found, key=place))
 
 
 @cache
@@ -49,6 +54,25 @@ def entries() -> dict[str, Entry]:
 @cache
 def checks() -> tuple[Check, ...]:
     return tuple(_values_in("verify.suite.topics", (*TOPICS, "lemmas"), Check))
+
+
+def has(entry: Entry) -> bool:
+    """Whether it is the catalog's own, and not a user's that may have the same id."""
+    known = entries().get(entry.id)
+    return known == entry if isinstance(entry, Lemma) else known is entry
+
+
+def chapter(entry: Entry) -> Chapter | None:
+    """A pitfall is in the chapter of the first claim that cites it. A user's entry has none."""
+    known = entries().get(entry.id)
+    if isinstance(known, Lemma | None) or _text(known) != _text(entry):
+        return None
+    citing = (claim for claim in claims() if entry.id in (claim.id, *claim.pitfalls))
+    return chapter_of(next(citing).id)
+
+
+def _text(entry: Entry) -> str:
+    return entry.tempting if isinstance(entry, Pitfall) else entry.statement
 
 
 def checks_of(id: str) -> list[Check]:

@@ -114,3 +114,7 @@ def check(
     paragraph of its docstring is shown to users.
     """
     return lambda body: Check(subject, body, strategies, tries, examples)
+
+
+numerical_check = check
+"""Its public name, since `verify.check` judges exported results."""

@@ -52,7 +52,7 @@ def expect(holds: Any, what: str, against: Evidence = "property") -> None:
         raise AssertionError(f"expected: {what}")
 
 
-def expect_close(got: Any, true: Any, allowed: Any, against: Evidence) -> None:
+def expect_close(got: Any, true: Any, allowed: Any, against: Evidence = "property") -> None:
     """Assert equal shapes, and |got - true| ≤ allowed in every entry.
 
     NaN never passes, an infinity only matches itself, and `allowed` must be finite.

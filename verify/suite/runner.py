@@ -7,23 +7,34 @@ from time import perf_counter
 
 from spec.claim import Claim, Derivation, Pitfall, Status
 from spec.lemmas import Lemma
-from spec.prover import decide
+from spec.prover import Decision, examine
+from spec.prover.deadline import SECONDS, OutOfTime, time_limit
 from spec.steps import Every, Let, Refute, Step
 from verify.processes.pool import mapper
 from verify.reports.steps import ShownStep, shown
 from verify.suite import catalog
-from verify.suite.check import CheckResult
+from verify.suite.check import Check, CheckResult
 
 
 @dataclass(frozen=True)
 class Outcome:
-    id: str
+    """`entry` is what was verified, without its derivation."""
+
+    entry: catalog.Entry
     status: Status
     steps: tuple[ShownStep, ...]
-    lemmas: tuple[str, ...]
+    cited: tuple[Lemma, ...]
     checks: tuple[CheckResult, ...]
     problems: tuple[str, ...]
     seconds: float
+
+    @property
+    def id(self) -> str:
+        return self.entry.id
+
+    @property
+    def lemmas(self) -> tuple[str, ...]:
+        return tuple(lemma.id for lemma in self.cited)
 
     @property
     def holds(self) -> bool:
@@ -39,38 +50,61 @@ class Outcome:
         return max((c.worst_error for c in self.checks if c.worst_error is not None), default=None)
 
 
-def derive(derivation: Derivation) -> list[tuple[Step, bool | None]]:
+def derive(derivation: Derivation, seconds: float = SECONDS) -> Iterator[tuple[Step, Decision]]:
     """Each step with the prover's decision. A `Let` asserts nothing, so it counts as true."""
-    return [(step, isinstance(step, Let) or decide(step)) for step in derivation()]
+    with time_limit(seconds):
+        steps = derivation()
+    if steps is None:
+        raise TypeError("it must yield its steps")
+    steps, end = iter(steps), object()
+    while True:
+        with time_limit(seconds):
+            step = next(steps, end)
+        if step is end:
+            return
+        if not isinstance(step, Step):
+            raise TypeError(f"it yielded {step!r}, which is not a step such as Equal or Let")
+        yield step, Decision(True) if isinstance(step, Let) else examine(step, seconds=seconds)
 
 
 def settle(
-    entry: catalog.Entry, checks: Sequence[CheckResult], *, typeset: bool = False
+    entry: catalog.Entry,
+    checks: Sequence[CheckResult],
+    *,
+    typeset: bool = False,
+    seconds: float = SECONDS,
 ) -> Outcome:
     """The entry's outcome, from its derivation and the results of its checks."""
     derivation = None if isinstance(entry, Lemma) else entry.derivation
     failed = [f"{check.description} {check.failure}" for check in checks if check.failure]
-    undecided = []
+    decided: list[tuple[Step, Decision]] = []
+    steps: list[ShownStep] = []
+    stopped = []
     try:
-        decided = derive(derivation) if derivation else []
-        steps = tuple(shown(step, decision, typeset=typeset) for step, decision in decided)
+        try:
+            decided.extend(derive(derivation, seconds) if derivation else ())
+        finally:
+            steps.extend(shown(decided, typeset=typeset))
+    except OutOfTime:
+        stopped.append(f"Building step {len(decided) + 1} was stopped after {seconds:g} s.")
     except Exception as error:
-        decided, steps = [], ()
-        undecided.append(f"The derivation raised {type(error).__name__}: {error}")
+        stopped.append(f"The derivation raised {type(error).__name__}: {error}")
+    undecided = []
     for number, step in enumerate(steps, 1):
         if step.holds is False:
             failed.append(f"Step {number} is false: {step.reason}")
         elif step.holds is None:
             undecided.append(f"SymPy could not settle step {number}: {step.reason}")
-    undecided += _missing_evidence(entry, [step for step, _ in decided], checks)
+    undecided += stopped or _missing_evidence(entry, [step for step, _ in decided], checks)
     if failed or undecided:
         status = Status.FAILED if failed else Status.UNDECIDED
     elif isinstance(entry, Claim):
         status = entry.status
     else:
         status = Status.REFUTED if isinstance(entry, Pitfall) else Status.TESTED
-    lemmas = tuple(dict.fromkeys(id for step, _ in decided for id in _cited(step)))
-    return Outcome(entry.id, status, steps, lemmas, tuple(checks), (*failed, *undecided), 0.0)
+    lemmas = tuple(dict.fromkeys(lemma for step, _ in decided for lemma in _cited(step)))
+    plain = entry if isinstance(entry, Lemma) else replace(entry, derivation=None)
+    return Outcome(plain, status, tuple(steps), lemmas, tuple(checks), (*failed, *undecided), 0.0)
 
 
 def _missing_evidence(
@@ -86,39 +120,58 @@ def _missing_evidence(
         yield "There is no check."
 
 
-def _cited(step: Step) -> Iterator[str]:
+def _cited(step: Step) -> Iterator[Lemma]:
     if isinstance(step, Every):
         for case in step.cases:
             yield from _cited(case)
     elif lemma := getattr(step, "lemma", None):
-        yield lemma.id
+        yield lemma
 
 
 def verify_entry(
-    id: str, *, seed: int = 0, thorough: bool = False, typeset: bool = False
+    entry: catalog.Entry | str,
+    *,
+    checks: Sequence[Check] = (),
+    seed: int = 0,
+    thorough: bool = False,
+    typeset: bool = False,
+    seconds: float = SECONDS,
 ) -> Outcome:
+    """An entry, or the catalog's with this id. Those of `checks` that are about it are run too."""
     start = perf_counter()
-    results = [check.run(seed, thorough=thorough) for check in catalog.checks_of(id)]
-    outcome = settle(catalog.entries()[id], results, typeset=typeset)
+    entry = catalog.entries()[entry] if isinstance(entry, str) else entry
+    own = [check for check in checks if check.subject == entry.id]
+    if catalog.has(entry):
+        own += catalog.checks_of(entry.id)
+    results = [check.run(seed, thorough=thorough) for check in own]
+    outcome = settle(entry, results, typeset=typeset, seconds=seconds)
     return replace(outcome, seconds=perf_counter() - start)
 
 
 def run(
     entries: Sequence[catalog.Entry],
     *,
+    checks: Sequence[Check] = (),
     seed: int = 0,
     thorough: bool = False,
     typeset: bool = False,
+    seconds: float = SECONDS,
     jobs: int = 1,
     on_outcome: Callable[[Outcome], None] = lambda _: None,
 ) -> list[Outcome]:
-    """Verify the entries, and then the lemmas that their proofs cite."""
-    task = partial(verify_entry, seed=seed, thorough=thorough, typeset=typeset)
-    ids = [entry.id for entry in entries]
+    """Verify the entries, and then the lemmas that their proofs cite.
+
+    Only the catalog's entries can be found again in another process.
+    """
+    task = partial(
+        verify_entry, checks=checks, seed=seed, thorough=thorough, typeset=typeset, seconds=seconds
+    )
+    shared = jobs > 1 and not checks and all(map(catalog.has, entries))
     outcomes = []
-    with mapper(min(jobs, len(ids))) as map_tasks:
-        for outcome in map_tasks(task, ids):
+    with mapper(min(jobs, len(entries)) if shared else 1) as map_tasks:
+        for outcome in map_tasks(task, [entry.id if shared else entry for entry in entries]):
             on_outcome(outcome)
             outcomes.append(outcome)
-    cited = {id for outcome in outcomes for id in outcome.lemmas}
-    return outcomes + [task(id) for id in sorted(cited - set(ids))]
+    cited = {lemma for outcome in outcomes for lemma in outcome.cited}
+    missing = (lemma for lemma in cited if lemma not in entries)
+    return outcomes + [task(lemma) for lemma in sorted(missing, key=lambda lemma: lemma.id)]

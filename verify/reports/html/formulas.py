@@ -12,7 +12,7 @@ _NAMES = "①②③④⑤⑥⑦⑧⑨"
 _LONG = 120
 """A value with more nodes than this is abbreviated."""
 _WORTH_NAMING = 7
-_BINDERS = (sp.Derivative, sp.Sum, sp.Integral, sp.Limit, sp.Subs, sp.MatrixSymbol)
+_BINDERS = (sp.Derivative, sp.Sum, sp.Product, sp.Integral, sp.Limit, sp.Subs, sp.MatrixSymbol)
 
 
 class Formula:

@@ -11,8 +11,8 @@ import sympy as sp
 from sympy.printing.mathml import MathMLPresentationPrinter
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
+from verify.reports.board import as_text
 from verify.reports.html.notation import typeset_text
-from verify.reports.steps import as_text
 
 Node = Any
 _TALL = ("mfrac", "mtable", "munder", "munderover")
@@ -275,7 +275,8 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         parts, after_word = [], False
         for place, factor in enumerate(factors, 1):
             # An operator would seem to act on the factors after it too.
-            reaches = isinstance(factor, sp.Derivative | sp.Sum | sp.Limit) and place < len(factors)
+            operator = isinstance(factor, sp.Derivative | sp.Sum | sp.Product | sp.Limit)
+            reaches = operator and place < len(factors)
             node = self._grouped(factor, reaches or isinstance(factor, sp.Add | sp.Mul))
             lead = factor.base if factor.is_Pow and factor.exp != sp.S.Half else factor
             dot = lead.is_Number or after_word  # penalty · (a + b) is not a call
@@ -329,6 +330,35 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
     def _print_Determinant(self, expr: Any) -> Node:
         return self._row(self._upright("det"), self._paren_comma_separated(expr.arg))
 
+    def _scripted(self, base: Node, *indices: Any) -> Node:
+        comma = not all(len(str(index)) == 1 for index in indices)
+        parts = [p for i in indices for p in (self._node("mo", "," * comma), self._print(i))]
+        return self._node("msub", base, self._node("mrow", *parts[1:]))
+
+    def _print_Indexed(self, entry: Any) -> Node:
+        return self._scripted(self._print(entry.base.label), *entry.indices)
+
+    def _print_MatrixElement(self, entry: Any) -> Node:
+        return self._scripted(self._base(entry.parent), entry.i, entry.j)
+
+    def _print_KroneckerDelta(self, delta: Any) -> Node:
+        return self._fenced("[]", self._equation(delta.args[0], "=", self._print(delta.args[1])))
+
+    def _print_HadamardProduct(self, expr: Any) -> Node:
+        parts = [p for a in expr.args for p in (self._sign("⊙"), self._grouped(a, a.is_Add))]
+        return self._fenced("()", *parts[1:])
+
+    def _print_DiagMatrix(self, expr: Any) -> Node:
+        return self._row(self._upright("diag"), self._paren_comma_separated(expr.args[0]))
+
+    def _print_ElementwiseApplyFunction(self, expr: Any) -> Node:
+        (x,), body = expr.function.variables, expr.function.expr
+        if body.args == (x,):
+            head = self._print(sp.Symbol(body.func.__name__))
+        else:
+            head = self._fenced("()", self._print(body.xreplace({x: sp.Symbol("·")})))
+        return self._row(head, self._paren_comma_separated(expr.expr))
+
     def _print_Expectation(self, expr: Any) -> Node:
         return self._row(self._upright("E"), self._listed("[]", map(self._print, expr.args)))
 
@@ -364,13 +394,17 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
         signs = (
             self._node(
                 "munderover",
-                self._node("mo", "∑", largeop="false", mathsize="140%"),
+                self._node(
+                    "mo", "∑∏"[isinstance(total, sp.Product)], largeop="false", mathsize="140%"
+                ),
                 self._equation(index, "=", self._print(first)),
                 self._print(last),
             )
             for index, first, last in reversed(total.limits)
         )
         return self._row(*signs, self._operand(total.function))
+
+    _print_Product = _print_Sum
 
     def _print_Integral(self, integral: Any) -> Node:
         node = self._operand(integral.function)

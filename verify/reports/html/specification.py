@@ -1,11 +1,12 @@
-"""The page of `dlverify run`: the claims by topic, the pitfalls and the lemmas."""
+"""The page of `dlverify run`: the claims and pitfalls by chapter, and the lemmas."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from spec.claim import Claim, Pitfall, Status
+from spec.claim import Status
 from verify.reports.files import versions
 from verify.reports.html.pages import render
+from verify.reports.suite import by_chapter
 from verify.suite import catalog
 from verify.suite.runner import Outcome
 
@@ -18,24 +19,21 @@ _MEANINGS = {
     Status.UNDECIDED: "A step could not be settled, or evidence is missing. This fails the run.",
     Status.FAILED: "A step is false, or a check failed.",
 }
-_TITLES = {"optim": "Optimization", "graphical": "Graphical models", "pca": "PCA", "xor": "XOR"}
 
 
 def specification_page(outcomes: Sequence[Outcome], seed: int, thorough: bool) -> str:
     """Steps are typeset if the outcomes come from a run with `typeset`, and are text otherwise."""
-    entries = {outcome.id: catalog.entries()[outcome.id] for outcome in outcomes}
-    topics: dict[str, list[Outcome]] = defaultdict(list)
+    entries = {outcome.id: outcome.entry for outcome in outcomes}
     cited_by: dict[str, list[str]] = defaultdict(list)
     for outcome in outcomes:
-        entry = entries[outcome.id]
-        topics[_topic(entry)].append(outcome)
-        for id in (*outcome.lemmas, *getattr(entry, "pitfalls", ())):
+        for id in (*outcome.lemmas, *getattr(outcome.entry, "pitfalls", ())):
             cited_by[id].append(outcome.id)
     counts = Counter(outcome.status for outcome in outcomes)
     return render(
         "specification.html",
         entries=entries,
-        topics=topics,
+        topics=by_chapter(outcomes),
+        from_catalog=any(map(catalog.chapter, entries.values())),
         cited_by=cited_by,
         statuses=[(s, counts[s], meaning) for s, meaning in _MEANINGS.items() if counts[s]],
         broken=[outcome for outcome in outcomes if not outcome.holds],
@@ -44,10 +42,3 @@ def specification_page(outcomes: Sequence[Outcome], seed: int, thorough: bool) -
         thorough=thorough,
         versions=versions(["autograd"]),
     )
-
-
-def _topic(entry: catalog.Entry) -> str:
-    if isinstance(entry, Claim):
-        prefix = entry.id.partition(".")[0]
-        return _TITLES.get(prefix, prefix.capitalize())
-    return "Pitfalls" if isinstance(entry, Pitfall) else "Lemmas"
