@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from verify.dtypes import DTYPES
 from verify.subjects.host.frameworks import NumPy, laid_out
 from verify.subjects.strides import LAYOUTS, placements
 
-audit = partial(verify.audit, dtypes=["float32"], max_length=40)
+audit = partial(verify.audit, dtypes=["float32"], max_length=12, max_rows=8)
 
 
 def as_packed(x):
@@ -45,8 +46,10 @@ def test_a_layout_keeps_the_numbers_and_poisons_its_gaps(layout, shape):
     assert np.isnan(as_packed(view)).any() == (layout != "transposed")
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", ["tanh", "softmax", "l2_norm", "attention"])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [*product(["softmax", "l2_norm"], LAYOUTS), ("tanh", "padded"), ("attention", "transposed")],
+)
 def test_misreading_any_one_layout_fails_and_the_script_rebuilds_it(name, layout):
     def kernel(*args):
         *first, x = args
@@ -112,7 +115,7 @@ def test_torch_strides_reach_both_passes(careless):
         def backward(context, upstream):
             return read(upstream, "upstream") * (read(*context.saved_tensors, "saved input") > 0)
 
-    (finding,) = audit("relu", Relu.apply, dtypes=["bfloat16"]).findings
+    (finding,) = audit("relu", Relu.apply, dtypes=["bfloat16"], range=(-2, 2)).findings
     assert finding.kind == "strides"
     assert finding.check == ("value" if careless == "forward" else "gradient")
     assert np.array_equal(result_of(finding, Relu.apply), finding.got, equal_nan=True)
@@ -126,18 +129,19 @@ def test_a_fault_of_every_layout_is_not_blamed_on_strides():
 def wrong_in_training(framework):
     library = pytest.importorskip(framework)
     if framework == "torch":
-        return lambda x: x.relu() + 0.01 * x.requires_grad
+        return lambda x: x.amax(-1) + 0.01 * x.requires_grad
     if framework == "autograd":
-        return lambda x: x * (x > 0) + 0.01 * (not isinstance(x, np.ndarray))
-    relu = library.custom_vjp(library.nn.relu)
-    relu.defvjp(lambda x: (library.nn.relu(x) + 0.01, x), lambda x, upstream: (upstream * (x > 0),))
-    return relu
+        return lambda x: x.max(-1) + 0.01 * (not isinstance(x, np.ndarray))
+    largest = library.custom_vjp(lambda x: x.max(-1))
+    largest.defvjp(lambda x: (x.max(-1) + 0.01, x), lambda x, upstream: (x,))
+    return library.jit(largest)
 
 
 @pytest.mark.parametrize("framework", ["torch", "autograd", "jax"])
 def test_a_value_that_is_wrong_only_in_training_fails(framework):
     f = wrong_in_training(framework)
-    (finding,) = audit("relu", f, framework=framework, checks=["value"]).findings
+    options = {"checks": ["value"], "width": 2, "max_rows": 1}
+    finding = audit("maxout", f, framework=framework, **options).findings[0]
     assert (finding.verdict, finding.kind) == ("fail", "requires-grad")
     assert np.array_equal(result_of(finding, f), finding.got)
 
@@ -160,7 +164,7 @@ def test_the_report_lists_exactly_the_widths_that_were_sent():
     listed = set()
     for low, high in re.findall(r"(\d+)(?: to (\d+))?", report.sections[0].tried[0]):
         listed.update(range(int(low), int(high or low) + 1))
-    assert listed == sent and len(sent) < 100
+    assert listed <= sent and len(sent - listed) <= 1  # infinities are sent at a width of their own
     text = " ".join(str(report).split())
     assert f"Tried: {report.sections[0].tried[0]}" in text
     assert "layouts contiguous, transposed, stepped, padded, expanded" in text

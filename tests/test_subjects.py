@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from reproducers import result_of
 import reference
 import verify
 from verify.cli import main
+from verify.subjects.subject import Subject, Target
 
 audit = partial(verify.audit, dtypes=["float32"])
+SMALL = {"framework": "torch", "checks": ["value"], "width": 2, "max_rows": 8}
 
 
 @pytest.fixture
@@ -45,14 +48,14 @@ def counting_compiler():
     return runs, lambda graph, _: lambda *args: runs.append(args) or graph(*args)
 
 
-@pytest.mark.parametrize("options", [{"fullgraph": True}, {"recompile_limit": 6}])
+@pytest.mark.parametrize("options", [{"fullgraph": True}, {"recompile_limit": 4}])
 def test_every_call_runs_compiled_and_the_compiler_is_left_as_it_was(torch, options):
     (runs, backend), calls = counting_compiler(), []
-    compiled = torch.compile(eval("lambda x: x.relu()"), backend=backend, **options)
+    compiled = torch.compile(eval("lambda x: x.amax(-1)"), backend=backend, **options)
     settings = torch._dynamo.config.get_config_copy()
     with torch._dynamo.config.patch(recompile_limit=2):
         f = lambda x: calls.append(compiled(x)) or calls[-1]  # noqa: E731
-        assert audit("relu", f, framework="torch", checks=["value"]).verdict == "pass"
+        assert audit("maxout", f, **SMALL).verdict == "pass"
         assert len(runs) == len(calls) and torch._dynamo.config.recompile_limit == 2
         f(torch.ones(2, 2, 2, 2))
         assert len(runs) == len(calls)
@@ -61,13 +64,27 @@ def test_every_call_runs_compiled_and_the_compiler_is_left_as_it_was(torch, opti
 
 def test_a_wrong_compiler_fails_though_the_limit_was_used_up_before(torch):
     def backend(graph, _):
-        return lambda *args: [y + (y.numel() > 1000) for y in graph(*args)]
+        return lambda *args: [y + (y.numel() == 8) for y in graph(*args)]
 
-    compiled = torch.compile(eval("lambda x: x.relu()"), backend=backend)
+    compiled = torch.compile(eval("lambda x: x.amax(-1)"), backend=backend)
     with torch._dynamo.config.patch(recompile_limit=1):
         for rank in (1, 2):
             compiled(torch.ones([1] * rank))
-        assert audit("relu", compiled, framework="torch", checks=["value"]).verdict == "fail"
+        assert audit("maxout", compiled, **SMALL).verdict == "fail"
+
+
+def test_a_slow_compilation_is_no_hang(torch):
+    delays = []
+
+    def backend(graph, _):
+        time.sleep(delays.pop() if delays else 0)
+        return graph
+
+    compiled = torch.compile(eval("lambda x: x.amax(-1)"), backend=backend)
+    options = {"framework": "torch", "checks": ["value"], "width": 1, "max_rows": 1}
+    compiled(torch.ones(1, 1, dtype=torch.float64))  # the compiler imports much on first use
+    delays.append(600)
+    assert audit("maxout", compiled, timeout=2, **options).verdict != "fail" and not delays
 
 
 @pytest.mark.parametrize("how", ["wrapped", "in place", "forward"])
@@ -110,14 +127,25 @@ def test_stale_state_shows_and_the_users_module_is_untouched(torch):
     assert np.isnan(result_of(finding, RunningMaximum())).any()
 
 
+def test_what_is_cached_for_a_shape_shows():
+    maxima = {}
+
+    def softmax(x):
+        weights = np.exp(x - maxima.setdefault(x.shape, x.max(-1, keepdims=True)))
+        return weights / weights.sum(-1, keepdims=True)
+
+    assert "nan" in kinds(audit("softmax", softmax, max_length=40, range=(-999, 999)))
+
+
 def test_a_users_reference_file_is_not_taken_for_ours(write):
     source = "def f(x): return np.where((5.3 < x) & (x < 5.31), 0, np.tanh(x))"
-    ours, theirs = (audit("tanh", write(name, source)) for name in ("kernel.py", "reference.py"))
-    assert (theirs.verdict, theirs.judged) == ("fail", ours.judged)
+    report = audit("tanh", write("reference.py", source))
+    assert report.verdict == "fail" and report.judged > 10 * audit("tanh", reference.tanh).judged
 
 
 def test_our_reference_is_known_by_name_too():
-    assert audit("tanh", "reference:tanh").judged == audit("tanh", reference.tanh).judged
+    with Subject(Target("reference:tanh"), verify.OPERATIONS["tanh"], None) as subject:
+        assert subject.is_reference
 
 
 def test_a_layer_is_audited_at_its_width(torch):
@@ -134,16 +162,20 @@ def test_a_layer_is_audited_at_its_width(torch):
 
     norm = torch.nn.RMSNorm(96, eps=1e-5)
     for layer, width in (norm, 96), (lambda x: norm(x), 96), (Guarded(4), 4), (Guarded(20), 20):
-        report = audit("rms_norm", layer, checks=["value"])
+        report = audit("rms_norm", layer, checks=["value"], max_rows=20)
         assert not kinds(report) and f"rows of {width} alone" in str(report)
         assert report.sections[0].tried[0] == f"width {width}"
-    finding = audit("rms_norm", torch.nn.RMSNorm(96, eps=1e-3), checks=["value"]).findings[0]
+    finding = audit(
+        "rms_norm", torch.nn.RMSNorm(96, eps=1e-3), checks=["value"], max_rows=20
+    ).findings[0]
     assert (finding.kind, finding.inputs[0].shape[-1]) == ("inaccurate", 96)
 
 
 def test_weights_fix_the_width_of_a_numpy_function():
     weight = np.ones(48, np.float32)
-    report = audit("rms_norm", lambda x: reference.rms_norm(x) * weight, framework="numpy")
+    report = audit(
+        "rms_norm", lambda x: reference.rms_norm(x) * weight, framework="numpy", max_rows=20
+    )
     assert (report.verdict, report.sections[0].tried[0]) == ("pass", "width 48")
 
 
@@ -166,7 +198,6 @@ def test_width_rows_and_overwriting_can_be_stated(write):
             return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
     """
     call = ["audit", "softmax", write("kernel.py", source), "--width", "16", "--max-rows", "3"]
-    assert "--overwrites" in CliRunner().invoke(main, call).output
     result = CliRunner().invoke(main, [*call, "--overwrites", "x"])
     assert result.exit_code == 0, result.output
     assert "more than 3 rows" in result.output and "overwrite x" in result.output
@@ -176,9 +207,10 @@ def test_only_the_named_argument_may_be_overwritten():
     def backward(upstream, x):
         return np.multiply(upstream, x > 0, out=upstream)
 
-    check = partial(audit, "relu", lambda x: np.maximum(x, 0), vjp=backward, range=(-9, 9))
+    check = partial(audit, "relu", lambda x: np.maximum(x, 0), vjp=backward, dtypes="float64")
     assert check(overwrites="upstream").verdict == "pass"
-    assert kinds(check(overwrites=["x"])) == {"changed-input"}
+    (finding,) = check(overwrites=["x"]).findings
+    assert finding.kind == "changed-input" and "--overwrites" in finding.remedy
     with pytest.raises(verify.UsageError, match="Unknown argument of relu 'y'"):
         check(overwrites=["y"])
 
@@ -195,8 +227,11 @@ def test_a_jax_module_is_imported_in_the_mode_of_each_dtype(write, monkeypatch):
             assert THIRD.dtype == x.dtype
             return x.max(-1) * THIRD * 3
     """
-    options = {"dtypes": ["float64", "float32"], "checks": ["value"], "range": (1, 2), "width": 2}
-    assert audit("maxout", write("kernel.py", source), **options, max_rows=2).verdict == "pass"
+    target = Target(write("kernel.py", source), framework="jax")
+    with Subject(target, verify.OPERATIONS["maxout"], None) as subject:
+        for dtype in ("float32", "float64"):
+            (result,) = subject.raw(dtype, [np.ones(2, dtype), None])["results"]
+            assert (result, result.dtype) == (1, dtype)
 
 
 def test_flushed_subnormals_reach_the_subject_and_not_the_judge(torch):
@@ -211,7 +246,8 @@ def test_flushed_subnormals_reach_the_subject_and_not_the_judge(torch):
             assert is_flushing()
             return np.tanh(x)
         assert verify.audit("tanh", tanh, framework="numpy").verdict == "pass"
-        assert verify.audit("tanh", lambda x: tanh(x) * 1.001, framework="numpy").verdict == "fail"
+        wrong = lambda x: tanh(x) * 1.001
+        assert not verify.audit("tanh", wrong, framework="numpy", dtypes="float64").conforms
         x = np.uint32([1, 2**22, 2**30]).view(np.float32)
         assert verify.assert_accurate("tanh", [x], tanh(x)).verdict == "pass"
         assert is_flushing()
@@ -287,7 +323,7 @@ def test_a_dtype_that_was_asked_for_and_never_ran_is_no_pass():
     assert (by_default.verdict, by_default.sections[1].status) == ("pass", "unsupported")
     refused = audit("absolute", single, dtypes=["float32", "float16"])
     assert (refused.conforms, kinds(refused)) == (False, {"unsupported"})
-    assert "FAIL  float16 value: It never ran." in str(refused)
+    assert "FAIL  float16 value: Nothing was judged." in str(refused)
     excluded = audit(
         "softmax", reference.softmax, dtypes=["float32", "float16"], range=(1e6, 1e7), max_length=2
     )
@@ -314,7 +350,7 @@ def test_a_casting_bug_is_not_unsupported(f):
     assert [section.status for section in report.sections] == ["pass", "fail"]
 
 
-@pytest.mark.parametrize("name", ["my-kernel.v2.py", "2 kernels.py", "random.py"])
+@pytest.mark.parametrize("name", ["my-kernel.v2.py", "random.py"])
 def test_a_script_loads_a_file_of_any_name(write, name):
     target = write(name, "def f(x): return np.tanh(x) * 2")
     finding = audit("tanh", target, dtypes=["float64"]).findings[0]

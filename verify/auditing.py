@@ -300,20 +300,20 @@ def _with_omissions(report: Report, dtypes_were_named: bool) -> Iterable[Section
     stopped = any(finding.kind in FATAL for finding in report.findings)
     for section in report.sections:
         is_excused = stopped or (section.check in ran and not dtypes_were_named)
-        if section.status not in ("unsupported", "not-run") or section.findings or is_excused:
+        if section.judged or section.status == "fail" or is_excused:
             yield section
             continue
         omission = Finding(
             (),
             operation=report.operation,
             verdict="fail",
-            kind=section.status,
+            kind="unsupported" if section.status == "unsupported" else "not-run",
             check=section.check,
             dtype=section.dtype,
             arguments=(),
-            summary=" ".join(["It never ran.", *section.notes]),
+            summary=" ".join(["Nothing was judged.", *section.notes]),
             count=0,
             worst=Example(()),
             remedy="If that is meant, leave it out of --dtype or --check.",
         )
-        yield replace(section, findings=(omission,))
+        yield replace(section, findings=(omission, *section.findings))

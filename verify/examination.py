@@ -23,9 +23,11 @@ from verify.subjects.subject import CallError, Mode, Reply, Subject
 
 _REPEATED_UP_TO = 2**14
 """Calls with at most this many input values are made twice."""
+_REUSED_SHAPES = 2
 _REFUSALS = 5
 """A dtype is unsupported if this many first calls all say so."""
 _SHRINKING_CALLS = {"fail": 48, "warn": 10}
+_SHRINKING_COMPILATIONS = 6
 FATAL = ("crash", "hang")
 
 
@@ -63,6 +65,7 @@ class Examination(Investigator):
         self._observers = observers
         self._errors: dict[tuple[str, Verdict], _ErrorGroup] = {}
         self._untransferred: list[str] = []
+        self._reuses_left = _REUSED_SHAPES
 
     def call(self, case: Case) -> Reply:
         return self.subject(case, self.mode)
@@ -81,6 +84,7 @@ class Examination(Investigator):
                 if len(refusals) == _REFUSALS:
                     break
             self.record(case, reply)
+            self._reuse_the_shape(case, reply)
             for observer in self._observers if reply.got is not None else ():
                 if not self.is_stopped:
                     observer.see(case, reply.got)
@@ -92,7 +96,7 @@ class Examination(Investigator):
             return Section(dtype, check, "unsupported", notes=(refusals[0],))
         self._probe_the_edge(short)
         section = self.conclusion(dtype, check)
-        for observer in self._observers if section.judged else ():
+        for observer in self._observers:
             section = observer.amend(section)
         return section
 
@@ -110,6 +114,21 @@ class Examination(Investigator):
     def is_stopped(self) -> bool:
         is_fatal = any(kind in FATAL for kind, _ in self._errors)
         return is_fatal or any(observer.is_stopped for observer in self._observers)
+
+    def _reuse_the_shape(self, case: Case, reply: Reply) -> None:
+        """Sends the rows again, each moved by one place, to show what is cached for a shape.
+
+        Elements and matrices come in repeated shapes anyway.
+        """
+        is_varied = case.operation.acts_on_rows and case.count > 6 and case.length > 1
+        if not (is_varied and self._reuses_left) or reply.got is None or self.is_stopped:
+            return
+        self._reuses_left -= 1
+        order = np.roll(np.arange(case.count), 1)
+        moved = replace(case.take(order), batch=case.batch)
+        again = self.call(moved)
+        if again.got is None or not np.array_equal(again.got, reply.got[order], equal_nan=True):
+            self.record(moved, again)
 
     def _probe_the_edge(self, cases: list[Case]) -> None:
         """If only large inputs fail, tries the others again just under the smallest that did.
@@ -158,9 +177,13 @@ class Examination(Investigator):
             group.case, group.error = case, error
 
     def _shrinker(self, fails: Callable[[Case], bool], inside: bool, calls: int) -> Shrinker:
+        most_compilations = self.subject.compilations + _SHRINKING_COMPILATIONS
+
         def admits(case: Case) -> bool:
+            if self.subject.hung or self.subject.compilations >= most_compilations:
+                return False
             allowed = case.judgeable & self.contract.admits(case)
-            return not self.subject.hung and (allowed & (case.in_working_range == inside)).all()
+            return bool((allowed & (case.in_working_range == inside)).all())
 
         return Shrinker(fails, admits, calls)
 

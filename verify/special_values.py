@@ -54,7 +54,8 @@ class SpecialValues:
         self._seen = self._seen or case
 
     def amend(self, section: Section) -> Section:
-        if self._seen is None or self._contract.range or section.status == "fail":
+        is_open = section.judged and section.status != "fail"
+        if self._seen is None or self._contract.range or not is_open:
             return section
         plain = _ordinary(self._seen.operation, self._seen.dtype, self._contract)
         if plain is None or not (plain.judgeable & self._contract.admits(plain)).all():

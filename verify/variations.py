@@ -148,6 +148,7 @@ class Layouts(_Variation):
     def __init__(self, subject: Subject, judge: Judge, contract: Contract) -> None:
         super().__init__(subject, judge, contract)
         self._seen: set[tuple[int, int]] = set()
+        self._compilations = 0
 
     def label(self, case: Case) -> str:
         return described(case)
@@ -157,7 +158,9 @@ class Layouts(_Variation):
         key = (len(shape), int(np.searchsorted(_WIDTH_CLASSES, shape[-1:] or [0])[0]))
         if key in self._seen or min(shape, default=0) < 2 or not case.in_working_range.all():
             return
-        plain = got
+        if self._compilations >= len(LAYOUTS):  # each layout was sent, and each costs seconds
+            return
+        plain, compiled_before = got, self.subject.compilations
         if operation.acts_on_rows and len(shape) == 2 and case.count > _ROWS:
             case, plain = case.take(np.arange(_ROWS)), None
         if self._seen and case.size > (_LARGEST_PROBLEM if operation.problems else _LARGEST_ARRAY):
@@ -172,6 +175,7 @@ class Layouts(_Variation):
                 twin = self._plain(varied) if layout == "expanded" else plain
                 if twin is not None:
                     self.compare(varied, twin, layout)
+        self._compilations += self.subject.compilations - compiled_before
 
     def _plain(self, case: Case) -> Array:
         reply = self.subject(replace(case, strides=CONTIGUOUS))
@@ -184,7 +188,7 @@ class Layouts(_Variation):
             some = "some " * any(name in self.accepted for name in refused)
             why = self.refused[refused[0]]
             notes += (f"It refused {some}{', '.join(refused)} arrays. {why}",)
-        tried = (*section.tried, f"layouts {', '.join(taken)}")
+        tried = section.tried and (*section.tried, f"layouts {', '.join(taken)}")
         return super().amend(replace(section, tried=tried, notes=notes))
 
 

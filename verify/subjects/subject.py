@@ -16,6 +16,7 @@ from verify.errors import UsageError, positive_number, unknown
 from verify.operation import Operation
 from verify.processes.worker import NoAnswer
 from verify.subjects.channels import InProcess, InWorker
+from verify.subjects.host.compiling import was_compiling
 from verify.subjects.host.frameworks import FRAMEWORKS
 from verify.subjects.strides import CONTIGUOUS, Placement, placements
 
@@ -24,6 +25,8 @@ Mode = Literal["requires-grad", "full-precision"] | None
 Function = Callable[..., Any] | str
 
 DEFAULT_TIMEOUT = 60.0
+_COMPILING_PATIENCE = 10
+"""A call that ran out of time in the compiler is made again, with this many times as long."""
 _DTYPE_NAMES = {
     "float16": "float16|fp16|Half",
     "bfloat16": "bfloat16|bf16",
@@ -92,14 +95,18 @@ class Reply:
 
 
 class Subject:
-    """Use it in a `with` block. `probe` is an easy case, for learning how it is to be called."""
+    """Use it in a `with` block. `probe` is an easy case, for learning how it is to be called.
+
+    `compilations` counts the calls for which `torch.compile` had to work, which takes it seconds.
+    """
 
     def __init__(self, target: Target, operation: Operation, probe: Case | None) -> None:
         self.target, self._operation = target, operation
         for name in target.overwrites:
             if name not in (names := [*operation.arguments, "upstream"]):
                 raise unknown(f"argument of {operation.name}", str(name), names)
-        self.hung = self.changes_inputs = self._imports_in_64_bits = False
+        self.hung = self.changes_inputs = self.died_on_probe = self._imports_in_64_bits = False
+        self.compilations = 0
         self._device_error: dict[str, Any] | None = None
         self._channel: InProcess | InWorker | None = None
         self._keywords: Mapping[str, Any] | None = None
@@ -184,22 +191,28 @@ class Subject:
         if self._device_error:
             return self._device_error
         self._choose_bits(dtype)
-        self._set_up("prepare", self.framework)
-        assert self._channel
         places = places or [None] * len(given)
         request = (self.framework, dtype, given, self._operation.differentiated, places, mode)
-        try:
-            answer = dict(self._channel.request("call", *request, timeout=self.target.timeout))
-        except NoAnswer as lost:
-            self.close()  # the next call starts afresh
-            self.hung |= lost.kind == "hang"
-            return {"kind": lost.kind, "message": str(lost), "traceback": lost.traceback}
+        answer = self._call(request, self.target.timeout)
+        if answer.get("kind") == "hang" and was_compiling(answer["traceback"]):
+            answer = self._call(request, _COMPILING_PATIENCE * self.target.timeout)
+        self.hung |= answer.get("kind") == "hang"
+        self.compilations += answer.get("compiled", False)
         if answer.get("device_lost"):  # only a new process gets the device back
             if isinstance(self._channel, InWorker):
                 self.close()
             else:
                 self._device_error, self.hung = answer, True
         return answer
+
+    def _call(self, request: tuple[Any, ...], timeout: float) -> dict[str, Any]:
+        self._set_up("prepare", self.framework)
+        assert self._channel
+        try:
+            return dict(self._channel.request("call", *request, timeout=timeout))
+        except NoAnswer as lost:
+            self.close()  # the next call starts afresh
+            return {"kind": lost.kind, "message": str(lost), "traceback": lost.traceback}
 
     def _choose_bits(self, dtype: str) -> None:
         """The constants that a JAX module makes on import take the width of the mode then set."""
@@ -282,6 +295,7 @@ class Subject:
         for self.framework in options:
             answer = self._answer(probe)
             if answer.get("kind") in ("crash", "hang"):
+                self.died_on_probe = True
                 self.recover()
                 return self.framework
             if answer.get("own"):

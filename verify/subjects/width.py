@@ -23,10 +23,11 @@ def fixed_width(subject: Subject, probe: Case) -> int | None:
     def accepts(rows: int, width: int) -> bool:
         return not subject.hung and subject(_reshaped(probe, rows, width)).got is not None
 
-    error, candidates = subject(probe).error, subject.sizes()
-    if error and error.kind in ("crash", "hang"):
+    error = None if subject.died_on_probe else subject(probe).error
+    if subject.died_on_probe or (error and error.kind in ("crash", "hang")):
         subject.recover()
         return None
+    candidates = subject.sizes()
     if error and error.kind in ("exception", "wrong-shape"):
         candidates += map(int, re.findall(r"\b\d{1,6}\b", error.message[:1000]))
     else:

@@ -117,6 +117,7 @@ class Host:
         memory. `mode` may be "requires-grad" or "full-precision".
         """
         library = self._frameworks[framework]
+        graphs = compiling.graphs_compiled()
         precision = library.full_precision() if mode == "full-precision" else None
         with (
             library.working_in(dtype),
@@ -148,6 +149,7 @@ class Host:
                 if compiling.hit_the_limit(error) and library.release():
                     return self.call(framework, dtype, given, count, placements, mode)
                 reply = _checked(library, raised(error))
+            reply["compiled"] = compiling.graphs_compiled() > graphs
             return self._with_changes(reply, given, [*args, w])
 
     def _with_changes(

@@ -55,6 +55,15 @@ class CompileCache:
         return bool(grown)
 
 
+def graphs_compiled() -> int:
+    dynamo = _dynamo()
+    return int(dynamo.utils.counters["stats"]["unique_graphs"]) if dynamo else 0
+
+
+def was_compiling(traceback: str) -> bool:
+    return any(place in traceback for place in ("_dynamo/convert_frame", "_inductor/compile_fx"))
+
+
 def hit_the_limit(error: BaseException) -> bool:
     dynamo = _dynamo()
     return bool(dynamo) and isinstance(error, dynamo.exc.FailOnRecompileLimitHit)
