@@ -54,7 +54,7 @@ def _label(is_faulty, verdict, operation, dtypes, check="value", *, cause=None, 
 fails = partial(_label, True, "fail")
 imprecise = partial(_label, True, "warn")  # loses relative accuracy in the working range
 passes = partial(_label, False, "pass")
-warns = partial(_label, False, "warn")  # sound, and may warn: at the extremes, or in the tails
+warns = partial(_label, False, "warn")  # sound, and may warn: in the tails, or on extreme input
 
 
 def modules():

@@ -153,7 +153,7 @@ def relu_flattening(x):
     return np.array([max(entry, 0) for entry in x.ravel()], x.dtype)
 
 
-@passes("relu", "float16 float32")
+@warns("relu", "float16 float32")
 def relu_by_mask(x):
     return x * (x > 0)
 
@@ -250,7 +250,7 @@ def bce_for_hard_targets_only(z, t):
     return np.logaddexp(0, np.where(t > 0.5, -z, z))
 
 
-@passes("binary_cross_entropy", "float32 float64")
+@warns("binary_cross_entropy", "float32 float64")
 def bce_by_maximum(z, t):
     return np.maximum(z, 0) - z * t + np.log1p(np.exp(-np.abs(z)))
 

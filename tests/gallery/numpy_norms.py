@@ -98,7 +98,7 @@ def l2_norm_of_the_textbook(x):
     return norm(x)[..., 0]
 
 
-@passes("l2_norm", "float32 float64")
+@warns("l2_norm", "float32 float64")
 def l2_norm_scaled(x):
     scale = np.abs(x).max(-1, keepdims=True)
     return (scale * norm(x / np.where(scale > 0, scale, 1)))[..., 0]

@@ -308,11 +308,11 @@ def kl_skipping_zeros_of_q(p, q):
     return np.where((p > 0) & (q > 0), p * (np.log(p) - np.log(q)), 0).sum(-1)
 
 
-@passes("kl_divergence", "float32 float64")
+@warns("kl_divergence", "float32 float64")
 def kl_by_ratio(p, q):
     return np.where(p > 0, p * np.log(p / q), 0).sum(-1)
 
 
-@passes("kl_divergence", "float32")
+@warns("kl_divergence", "float32")
 def kl_by_difference_of_logarithms(p, q):
     return np.where(p > 0, p * (np.log(p) - np.log(q)), 0).sum(-1)

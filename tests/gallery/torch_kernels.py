@@ -49,7 +49,7 @@ def relu_with_a_bfloat16_upstream(x):
     return custom(F.relu, lambda w, x, y: w.bfloat16().float() * (x > 0))(x)
 
 
-@passes("binary_cross_entropy", "bfloat16", "both")
+@warns("binary_cross_entropy", "bfloat16", "both")
 def bce_as_softplus_less_a_product(z, t):
     return F.softplus(z) - z * t
 
@@ -74,7 +74,7 @@ def entropy_with_clamped_logarithms(p):
     return -(p * p.clamp(min=1e-4).log()).sum(-1)
 
 
-@passes("kl_divergence", "bfloat16")
+@warns("kl_divergence", "bfloat16")
 def kl_in_plain_bfloat16(p, q):
     return torch.where(p > 0, p * (p.log() - q.log()), 0).sum(-1)
 

@@ -51,6 +51,16 @@ def values(root: Node, x: Array, relative: float, absolute: Array) -> Array:
     return result
 
 
+def at_infinity(root: Node, x: Array) -> Array:
+    """The limits at infinite x; NaN where intervals cannot show one, as for inf - inf."""
+    ends = np.copysign(2.0**500, x), x
+    low, high = enclose([root], Interval(np.minimum(*ends), np.maximum(*ends)))[0]
+    with np.errstate(invalid="ignore"):
+        is_narrow = high - low <= SCREENING * np.abs(low) + NEGLIGIBLE
+        limits = [(low > 0) & (high == np.inf), (high < 0) & (low == -np.inf), is_narrow]
+    return np.select(limits, [high, low, np.where(low * high > 0, low, 0)], np.nan)
+
+
 def inside(domain: Node, x: Array) -> Array:
     """Where `domain` is surely 1, even if the formula's constants are rounded as x may have been.
 

@@ -12,7 +12,7 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.errors import UsageError
 from verify.formulas import balls, calculus
-from verify.formulas.evaluation import NEGLIGIBLE, SCREENING, inside, screened, values
+from verify.formulas.evaluation import NEGLIGIBLE, SCREENING, at_infinity, inside, screened, values
 from verify.formulas.graph import Node, X, multiply, steps
 from verify.formulas.intervals import Interval, enclose
 from verify.formulas.parsing import parse
@@ -56,7 +56,11 @@ class Formula:
         return formula_for, (self.__doc__, self._scale)
 
     def __call__(self, m: Floats, x: Array) -> Array:
-        return balls.evaluate(self._value, x) if m is ARB else self._at(self._value, x, 0, 0)
+        if m is ARB:
+            return balls.evaluate(self._value, x)
+        result = self._at(self._value, x, 0, 0)
+        result[np.isinf(x)] = at_infinity(self._value, x[np.isinf(x)])
+        return result
 
     def gradient(self, m: Floats, w: Array, x: Array) -> Array:
         return w * (balls.evaluate(self._slope, x) if m is ARB else self._at(self._slope, x, 0, 0))

@@ -9,6 +9,7 @@ from verify.dtypes import Dtype
 
 _IN_FULL = 16
 """Up to this many entries are simply listed."""
+_LONGEST_PERIOD = 1024
 
 
 def as_number(value: float) -> str:
@@ -40,7 +41,7 @@ def as_source(array: Array, dtype: Dtype | None) -> str:
     if len(starts) * 3 < flat.size:
         counts = np.diff(starts, append=flat.size).tolist()
         return f"np.repeat({_listed(flat[starts], dtype, 'np.')}, {counts}).reshape{array.shape}"
-    for period in range(2, min(64, flat.size // 2) + 1):
+    for period in 1 + np.flatnonzero(flat[1 : min(_LONGEST_PERIOD, flat.size // 2) + 1] == flat[0]):
         if np.array_equal(flat[period:], flat[:-period]):
             return f"np.resize({_listed(flat[:period], dtype, 'np.')}, {array.shape})"
     return f"np.array({_listed(array, dtype, 'np.')})"
