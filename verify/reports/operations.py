@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
-from verify.operation import Operation
+from verify.operation import Layout, Operation
 
 RULE = (
     "allowed = budget u (|y| + sensitivity) + n min(u, 2^-24) terms + floor, for the true result y,"
     " the unit roundoff u and n terms summed. w is the upstream gradient. An error that is allowed"
-    " only once the natural scale is added to |y| is a warning."
+    " only once the natural scale is added to |y| is a warning. Rows and matrices must also"
+    " be as accurate as simulated rounding of the formula typically is."
 )
 _DERIVED = "The sensitivity is derived from the formula, and the natural scale is {scale:g}{times}."
+_SIMULATED = "None is stated, so simulated rounding alone sets the limits."
 
 
 def contract(operation: Operation) -> Iterator[tuple[str, str]]:
@@ -30,6 +32,9 @@ def contract(operation: Operation) -> Iterator[tuple[str, str]]:
 
 
 def _bound(operation: Operation, bound: object, times: str) -> str:
+    if bound is None and operation.layout is not Layout.ELEMENTWISE:
+        return _SIMULATED
     if bound is None:
-        return _DERIVED.format(scale=operation.scale, times=times * bool(operation.scale))
+        scale = operation.natural_scale("gradient" if times else "value")
+        return _DERIVED.format(scale=scale, times=times * bool(scale))
     return " ".join((bound.__doc__ or "Stated by the operation.").split("\n\n")[0].split())
