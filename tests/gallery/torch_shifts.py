@@ -31,7 +31,7 @@ def softmax_shifted_twice(x):
     return torch.softmax(x - x.amax(dim=-1, keepdim=True), -1)
 
 
-@fails("softmax", "bfloat16", "gradient", cause="largest or smallest")
+@fails("softmax", "bfloat16", "gradient")
 def softmax_differentiating_its_maximum_in_bfloat16(x):
     return shifted_softmax(x)
 

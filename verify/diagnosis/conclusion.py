@@ -1,6 +1,6 @@
 """Turns a ledger into findings, each confirmed with Arb."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from math import prod
 from typing import Any
@@ -19,15 +19,14 @@ from verify.judging.ledger import KINDS, Ledger, Sighting
 class Investigator:
     """What can be learned about a sighting. This one has no subject to call again."""
 
+    experiment: Callable[[Case], Judgment | None] | None = None
+    """Judges the subject on those items that are in its contract and the working range."""
+
     def __init__(self, result_dtype: str | None = None) -> None:
         self.result_dtype = result_dtype
 
     def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
         return Sighting(sighting.alone, 0, sighting.origin)
-
-    def experiment(self, case: Case) -> Judgment | None:
-        """The subject judged on those items that are in its contract and the working range."""
-        return None
 
     def reproducer(self, case: Case) -> str | None:
         return None
@@ -77,7 +76,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: b
         (first.judgment, furthest.judgment),
         replace(ledger.tried),
         replace(ledger.bad["fail" if symptom >= Symptom.INVARIANT else "warn"]),
-        (investigator if is_steady else Investigator()).experiment,
+        investigator.experiment if is_steady else None,
         investigator.result_dtype,
     )
     cause, remedy = diagnose(evidence)

@@ -44,9 +44,9 @@ class Evidence:
     """`smallest` and `worst` are the finding's examples, each within the call that showed it.
 
     `searched` are the calls in which they were first seen. `tried` covers all the items of the
-    search, and `faulty` those that were wrong. `experiment` calls the subject and judges it on the
-    items that may be tried, or gives None if there are none. Nothing here changes, and every probe
-    is seeded, so no hypothesis can affect another.
+    search, and `faulty` those that were wrong. `experiment`, if there is a subject, calls it and
+    judges the items that may be tried. Nothing here changes, and every probe is seeded, so no
+    hypothesis can affect another.
     """
 
     smallest: Sighting
@@ -54,7 +54,7 @@ class Evidence:
     searched: tuple[Judgment, ...] = ()
     tried: Extent = field(default_factory=Extent)
     faulty: Extent = field(default_factory=Extent)
-    experiment: Callable[[Case], Judgment | None] = lambda _: None
+    experiment: Callable[[Case], Judgment | None] | None = None
     result_dtype: str | None = None
     _answers: dict[bytes, Judgment | None] = field(default_factory=dict, init=False)
 
@@ -77,6 +77,8 @@ class Evidence:
 
     def ask(self, case: Case) -> Judgment | None:
         """The experiment, made once however many hypotheses want it."""
+        if self.experiment is None:
+            return None
         call = (case.batch, [*map(np.shape, case.args)])
         key = blake2b(repr(call).encode())
         for array in (*case.args, 0 if case.upstream is None else case.upstream):
@@ -113,7 +115,8 @@ class Evidence:
     @cached_property
     def ordinary(self) -> Judgment | None:
         """The subject on a few random, well-conditioned inputs of size about 1."""
-        return next(filter(None, map(self.ask, probes.ordinary(self.case))), None)
+        cases = probes.ordinary(self.case) if self.experiment else ()
+        return next(filter(None, map(self.ask, cases)), None)
 
     @property
     def is_wrong_when_ordinary(self) -> bool:
@@ -122,7 +125,8 @@ class Evidence:
     @cached_property
     def varied(self) -> tuple[Judgment, ...]:
         """The subject on inputs of many sizes, offsets and shapes, which tell models apart."""
-        return tuple(filter(None, [self.ordinary, *map(self.ask, probes.varied(self.case))]))
+        cases = probes.varied(self.case) if self.experiment else ()
+        return tuple(filter(None, [self.ordinary, *map(self.ask, cases)]))
 
 
 def listed(words: Iterable[object], conjunction: str = "and", most: int = 6) -> str:

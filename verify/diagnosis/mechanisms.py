@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from verify.judging.grading import Judgment
 
 _MOST_VALUES = 2**13
 """A call of the search is thinned to about this many values, before models are run on it."""
+_LARGEST = 2**18
+"""Hundreds of models would take too long on an item of more values."""
+_POLE = "divide by zero"
 _STEPS = {"multiply": "a product", "square": "a square", "power": "a power", "matmul": "a product"}
 _STEPS |= {"add": "a sum", "reduce": "a sum", "divide": "a quotient", "subtract": "a difference"}
 _STEPS |= {"cast": "a value", "dot": "a product"}
@@ -25,7 +29,7 @@ _STEPS |= {"cast": "a value", "dot": "a product"}
 
 def mechanism(e: Evidence) -> Explanation | None:
     """Names the model that fits best. A few that fit alike are all named, and many are not."""
-    if not (candidates := _candidates(e)):
+    if e.case.size > _LARGEST or not (candidates := _candidates(e)):
         return None
     trials = _trials(e)
     fits = {model: fit(model, trials, e.wrong, is_failure=e.is_failure) for model in candidates}
@@ -43,7 +47,8 @@ def mechanism(e: Evidence) -> Explanation | None:
     is_thin = found.reproduced < 3 and np.unique(e.example.got).size < 3
     if is_thin and not all(model.rounding for model in named.values()):
         return None
-    phrases = ", or as ".join(phrase + _event(named[phrase], e.example) for phrase in sorted(named))
+    events = {phrase: _event(named[phrase], e.example) for phrase in sorted(named)}
+    phrases = ", or as ".join(f"{p}, where {event}" if event else p for p, event in events.items())
     count = f"{found.reproduced:,} of {found.wrong:,} compared"
     text = f"It gives the same wrong numbers as {phrases} ({count})."
     return Explanation(Role.MECHANISM, text, trials, remedies.pop() if len(remedies) == 1 else None)
@@ -59,7 +64,9 @@ def _candidates(e: Evidence) -> list[Model]:
     if own := showing([_own_formula(e)], e.example, 0):
         return own
     call, item = e.smallest.judgment, e.smallest.item
-    alone = showing([*textbook.forms(e.case), *mistakes(e.example)], e.example, 0)
+    is_dear = e.case.operation.problems and e.case.size > 4 * _MOST_VALUES
+    models = [*textbook.forms(e.case), *(() if is_dear else mistakes(e.example))]
+    alone = showing(models, e.example, 0)
     return alone + showing(across_rows(call.case), call, item)
 
 
@@ -78,59 +85,60 @@ def _trials(e: Evidence) -> tuple[Judgment, ...]:
             calls.append(seen)
         elif e.smallest.judgment.case.count == 1:  # or else the other items are part of the fault
             calls.append(seen.take(np.arange(0, seen.case.count, step)))
-    return tuple(dict.fromkeys(calls))
+    return tuple(seen for seen in dict.fromkeys(calls) if seen.case.size <= _LARGEST)
 
 
 def _own_formula(e: Evidence) -> Model:
-    """The defining formula with each step rounded. Its remedy is one that is seen to work."""
+    """The defining formula with each step rounded. Its remedy depends on what goes wrong in it."""
     case, seen = e.case, e.example
     how = "evaluating" if case.upstream is None else "autodiff through"
     compute = partial(evaluated, dtype=case.dtype)
     model = Model(f"{how} its formula in {case.dtype.name}", None, compute, rounding=True)
-    is_built_in, event = textbook.is_built_in(case), _event(model, seen)
-    known = textbook.OWN_ROUNDING.get(case.operation.name) if is_built_in else None
-    if known and case.upstream is None and np.isfinite(seen.got).all() and not event:
-        return replace(model, phrase=known[0], remedy=known[1] or case.operation.remedy)
+    name, event = case.operation.name if textbook.is_built_in(case) else "", _event(model, seen)
+    is_finite_value = case.upstream is None and np.isfinite(seen.got).all()
+    if name in textbook.OWN_ROUNDING and is_finite_value and not event:
+        phrase, remedy = textbook.OWN_ROUNDING[name]
+        return replace(model, phrase=phrase, remedy=remedy or case.operation.remedy)
     if (
-        case.dtype.bits > 16
-        and case.operation.name in textbook.SQUARING
-        and is_built_in
-        and event.endswith("a product overflows")
+        name in textbook.SQUARING
+        and case.dtype.bits > 16
+        and event == _Event("overflow", "multiply")
     ):
         return replace(model, remedy="Divide by the largest |x| before squaring.")
-    if case.upstream is not None and event.endswith("by 0") and not case.args[0].any():
-        return replace(
-            model, remedy="Put a safe value in place of the zero before the root or log."
-        )
+    if case.upstream is not None and event and event.kind == _POLE and not case.args[0].any():
+        return replace(model, remedy="Put a safe value in place of the zero before the root.")
     wider = DTYPES["float32" if case.dtype.bits == 16 else "float64"]
     results = replace(model, compute=partial(evaluated, dtype=wider)).results(case)
-    if results is not None and np.all(
-        (np.abs(results - seen.expected) <= seen.allowed)
-        | (results == case.dtype.round(seen.expected))
-    ):
-        return replace(model, remedy=f"Compute in {wider.name}, and round only the result.")
-    return model
+    if results is None:
+        return model
+    is_right = (abs(results - seen.expected) <= seen.allowed) | (
+        results == case.dtype.round(seen.expected)
+    )
+    remedy = f"Compute in {wider.name}, and round only the result."
+    return replace(model, remedy=remedy) if is_right.all() else model
 
 
-def _event(model: Model, seen: Judgment) -> str:
+class _Event(NamedTuple):
+    """A floating-point exception, and the NumPy function that raised it."""
+
+    kind: str
+    step: str
+
+    def __str__(self) -> str:
+        if self.kind == _POLE:
+            return "it takes the log of 0" if self.step.startswith("log") else "it divides by 0"
+        return f"{_STEPS.get(self.step, self.step)} {self.kind}s"
+
+
+def _event(model: Model, seen: Judgment) -> _Event | None:
     """The step at which the model leaves the dtype's range, if that is what spoils the example."""
     log = io.StringIO()
     model.results(seen.case, log)
-    events = re.findall(r"Warning: (.*) encountered in (?:scalar )?(\w+)", log.getvalue())
-    is_lost = not np.isfinite(seen.got[seen.error > seen.allowed]).all()
-    # Small terms underflow all the time, and harmlessly unless nothing else is left.
-    for kind, verb in (("overflow", "overflows"), ("underflow", "underflows")):
-        steps = [step for event, step in events if event == kind]
-        if steps and (
-            kind == "overflow"
-            or (is_lost and any("divide" in e or "invalid" in e for e, _ in events))
-        ):
-            return f", where {_STEPS.get(steps[0], steps[0])} {verb}"
-    poles = [step for event, step in events if event == "divide by zero"]
-    if poles and is_lost:
-        return (
-            ", where it takes the log of 0"
-            if poles[0].startswith("log")
-            else ", where it divides by 0"
-        )
-    return ""
+    logged = re.findall(r"Warning: (.*) encountered in (?:scalar )?(\w+)", log.getvalue())
+    first = {kind: _Event(kind, step) for kind, step in reversed(logged)}
+    if "overflow" in first or np.isfinite(seen.got[seen.error > seen.allowed]).all():
+        return first.get("overflow")
+    # Small terms underflow all the time, and harmlessly unless the zero then meets a pole.
+    if first.keys() & {_POLE, "invalid value"}:
+        return first.get("underflow") or first.get(_POLE)
+    return None

@@ -101,7 +101,8 @@ def _fitted(seen: Judgment) -> Iterator[Model]:
         return
     at = np.argmax(np.where(wrong, np.abs(seen.expected), -1))
     got, true = float(seen.got.flat[at]), float(seen.expected.flat[at])
-    if true and got and seen.excess[0] > 4:  # a slight error is near any constant
+    # The largest errors of an approximation are all near one factor, if they barely fail.
+    if true and got and (seen.excess[0] > 4 or abs(got / true - 1) > 0.01):
         factor = got / true
         yield Model(
             f"{factor:.{3 if seen.case.dtype.bits == 16 else 6}g} times the true result",
