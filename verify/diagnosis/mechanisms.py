@@ -17,8 +17,8 @@ from verify.diagnosis.models import Model, fit, reproduced
 from verify.dtypes import DTYPES
 from verify.judging.grading import Judgment
 
-_MOST_VALUES = 2**13
-"""A call of the search is thinned to about this many values, before models are run on it."""
+_MOST_ITEMS, _MOST_VALUES = 64, 2**13
+"""A call is thinned to about this size before models are run on it."""
 _LARGEST = 2**18
 """Hundreds of models would take too long on an item of more values."""
 _POLE = "divide by zero"
@@ -60,14 +60,19 @@ def _candidates(e: Evidence) -> list[Model]:
     def showing(models: Iterable[Model], seen: Judgment, item: int) -> list[Model]:
         return [model for model in models if reproduced(model.results(seen.case), seen)[item]]
 
+    if _needs_its_batch(e):
+        return showing(across_rows(e.smallest.judgment.case), e.smallest.judgment, e.smallest.item)
     # What the defining formula does by itself is no evidence of a mistake made in it.
     if own := showing([_own_formula(e)], e.example, 0):
         return own
-    call, item = e.smallest.judgment, e.smallest.item
     is_dear = e.case.operation.problems and e.case.size > 4 * _MOST_VALUES
-    models = [*textbook.forms(e.case), *(() if is_dear else mistakes(e.example))]
-    alone = showing(models, e.example, 0)
-    return alone + showing(across_rows(call.case), call, item)
+    return showing(
+        [*textbook.forms(e.case), *(() if is_dear else mistakes(e.example))], e.example, 0
+    )
+
+
+def _needs_its_batch(e: Evidence) -> bool:
+    return e.smallest.judgment.case.count > 1 and not e.isolated
 
 
 def _best(models: list[Model], merit: Callable[[Model], int]) -> list[Model]:
@@ -76,16 +81,21 @@ def _best(models: list[Model], merit: Callable[[Model], int]) -> list[Model]:
 
 
 def _trials(e: Evidence) -> tuple[Judgment, ...]:
-    calls = [e.smallest.judgment, e.worst.judgment, *e.varied]
+    calls = [e.smallest.judgment, e.worst.judgment, *e.varied, *e.searched]
     if by_length := sizes.lengths(e):  # these tell one size of block from another
         calls += [seen for seen in by_length.trials if seen.case.size <= 2 * _MOST_VALUES]
-    for seen in e.searched:
-        step = -(-seen.case.size // _MOST_VALUES)
-        if step == 1:
-            calls.append(seen)
-        elif e.smallest.judgment.case.count == 1:  # or else the other items are part of the fault
-            calls.append(seen.take(np.arange(0, seen.case.count, step)))
-    return tuple(seen for seen in dict.fromkeys(calls) if seen.case.size <= _LARGEST)
+    kept = (seen if _needs_its_batch(e) else _thinned(e, seen) for seen in dict.fromkeys(calls))
+    return tuple(seen for seen in kept if seen.case.size <= _LARGEST)
+
+
+def _thinned(e: Evidence, seen: Judgment) -> Judgment:
+    """With at most so many of its wrong items, and as many right ones."""
+    case, wrong = seen.case, e.wrong(seen)
+    most = max(1, min(_MOST_ITEMS, _MOST_VALUES * case.count // case.size))
+    if case.count <= most:
+        return seen
+    groups = map(np.flatnonzero, (wrong, ~wrong))
+    return seen.take(np.hstack([group[:: 1 + len(group) // most] for group in groups]))
 
 
 def _own_formula(e: Evidence) -> Model:
