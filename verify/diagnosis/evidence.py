@@ -82,7 +82,7 @@ class Evidence:
         call = (case.batch, [*map(np.shape, case.args)])
         key = blake2b(repr(call).encode())
         for array in (*case.args, 0 if case.upstream is None else case.upstream):
-            key.update(np.ascontiguousarray(array))
+            key.update(np.asarray(array).tobytes())
         if key.digest() not in self._answers:
             self._answers[key.digest()] = self.experiment(case)
         return self._answers[key.digest()]
