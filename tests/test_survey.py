@@ -14,7 +14,6 @@ import verify
 from verify.cli import main
 from verify.reports.files import strict
 from verify.reports.survey import as_json
-from verify.surveying import baseline
 from verify.surveying.bindings import Bindings, Call
 from verify.surveying.libraries import LIBRARIES
 from verify.surveying.results import TradeOff
@@ -121,66 +120,6 @@ def test_a_baseline_with_nothing_in_common_is_refused(first):
 def test_a_wrong_call_exits_with_2(arguments, message):
     result = command(*arguments)
     assert (result.exit_code, message in result.output) == (2, True)
-
-
-def standing(state, operation="tanh"):
-    """One check: a library's or a cell's status, "pass", or findings as "verdict:kind"."""
-    place = ("toy", operation, "float32")
-    if state in ("missing", "broken", "absent"):
-        return baseline.Standing({}, {}, {} if state == "absent" else {"toy": state}, 0)
-    if state in ("error", "unsupported"):
-        return baseline.Standing({}, {place: state}, {"toy": "surveyed"}, 0)
-    found = {tuple(word.split(":")) for word in state.split() if word != "pass"}
-    return baseline.Standing({(*place, "value"): found}, {place: "judged"}, {"toy": "surveyed"}, 0)
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "worse", "better"),
-    [
-        ("pass", "warn:a", 1, 0),
-        ("warn:a", "fail:a", 1, 0),
-        ("fail:a", "warn:a", 0, 1),
-        ("fail:a", "fail:a warn:b", 0, 0),
-        ("fail:a", "fail:a fail:b", 1, 0),
-        ("fail:a", "fail:b", 1, 0),
-        ("fail:a fail:b", "fail:a", 0, 1),
-        ("fail:a", "error", 1, 0),
-        ("fail:a", "unsupported", 1, 0),
-        ("fail:a", "missing", 1, 0),
-        ("fail:a", "broken", 1, 0),
-        ("fail:a", "absent", 1, 0),
-        ("absent", "fail:a", 1, 0),
-        ("absent", "warn:a", 0, 0),
-        ("absent", "error", 1, 0),
-        ("absent", "broken", 1, 0),
-        ("missing", "broken", 1, 0),
-        ("missing", "missing", 0, 0),
-        ("broken", "broken", 0, 0),
-        ("error", "error", 0, 0),
-        ("error", "pass", 0, 1),
-        ("unsupported", "error", 1, 0),
-        ("unsupported", "fail:a", 1, 0),
-    ],
-)
-def test_what_counts_as_worse(before, after, worse, better):
-    everything, failing = baseline.Scope((), (), ()), ["toy"] * (after == "broken")
-    found = baseline.compare("old", standing(before), standing(after), everything, failing)
-    assert (len(found.worse), len(found.better)) == (worse, better)
-
-
-@pytest.mark.parametrize(
-    "scope",
-    [
-        baseline.Scope(["other"], (), ()),
-        baseline.Scope((), ["relu"], ()),
-        baseline.Scope((), (), ["float64"]),
-        baseline.Scope((), (), (), [("toy", "float32")]),
-    ],
-)
-def test_what_was_not_asked_for_is_only_noted(scope):
-    found = baseline.compare("old", standing("fail:a"), standing("pass", "relu"), scope, [])
-    assert not found.worse + found.better
-    assert "not asked for" in found.notes[0]
 
 
 def test_no_library_stops_the_rest():

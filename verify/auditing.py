@@ -33,6 +33,12 @@ CHECKS = ("value", "gradient")
 DEFAULT_DTYPES = ("float32", "float64")
 
 
+class NothingJudged(UsageError):
+    """The sections of `report` say why."""
+
+    report: Report
+
+
 @with_gradual_underflow
 def audit(
     operation: str | Operation | Function | None = None,
@@ -291,7 +297,9 @@ def _require_evidence(report: Report) -> None:
             f"{s.dtype} is {s.status}: {' '.join(s.notes)}" for s in report.sections if s.notes
         ]
         reasons += [finding.summary for finding in report.findings]
-        raise UsageError(f"Nothing was judged. {' '.join(dict.fromkeys(reasons))}")
+        error = NothingJudged(f"Nothing was judged. {' '.join(dict.fromkeys(reasons))}")
+        error.report = report
+        raise error
 
 
 def _with_omissions(report: Report, dtypes_were_named: bool) -> Iterable[Section]:

@@ -5,7 +5,15 @@ from typing import Any
 
 import click
 
-from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
+from verify.cli.common import (
+    OutputPath,
+    console,
+    html_option,
+    jobs_option,
+    json_option,
+    progress,
+    seed_option,
+)
 
 
 @click.command()
@@ -14,8 +22,9 @@ from verify.cli.common import console, html_option, jobs_option, json_option, pr
     "--baseline",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="An earlier --json report. Fail only on what got worse.",
+    help="Fail only on what got worse since this file was saved.",
 )
+@click.option("--save-baseline", type=OutputPath(), help="Write a small file for --baseline.")
 @click.option(
     "--dtype",
     "dtypes",
@@ -46,7 +55,7 @@ def survey(
 
     \b
     dlverify survey torch --dtype float32 --operation logsumexp
-    dlverify survey scipy --json baseline.json
+    dlverify survey scipy --save-baseline baseline.json
     dlverify survey scipy --baseline baseline.json
     """
     from verify.reports.survey import as_text

@@ -1,5 +1,6 @@
 """Writing reports: strict JSON, and files that appear whole or not at all."""
 
+import hashlib
 import json
 import math
 import os
@@ -7,13 +8,15 @@ import platform
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from verify import __version__
+import spec
+import verify
 from verify.errors import UsageError
 from verify.reports.paths import FilePath, require_outputs
 
@@ -24,7 +27,17 @@ T = TypeVar("T")
 def versions(distributions: Iterable[str] = ()) -> dict[str, str]:
     names = ("numpy", "sympy", "mpmath", "python-flint", "hypothesis", *distributions)
     found = {name: metadata.version(name) for name in names}
-    return {"dlverify": __version__, "python": platform.python_version(), **found}
+    return {"dlverify": verify.__version__, "python": platform.python_version(), **found}
+
+
+@cache
+def source_digest() -> str:
+    """Tells two states of dlverify apart, which may send other inputs under one version number."""
+    digest = hashlib.sha256()
+    for folder in (*spec.__path__, *verify.__path__):
+        for path in sorted(Path(folder).rglob("*.py")):
+            digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:16]
 
 
 def strict(value: Any) -> Any:

@@ -10,6 +10,7 @@ from verify.case import Case
 from verify.operation import Domain
 from verify.reports.arrays import as_source
 from verify.subjects.host.loading import is_file, split
+from verify.subjects.inline import Inline
 from verify.subjects.strides import placements
 from verify.subjects.subject import Function, Mode, Subject
 
@@ -70,6 +71,9 @@ def script(
     names = [name if _is_name(name) else f"x{i}" for i, name in enumerate(case.operation.arguments)]
     lines += _assignments(subject, case, names)
     call = f"{function}({', '.join(['upstream'] * bool(by_hand) + names + passed)})"
+    if isinstance(target.function, Inline) and not (target.function.compiler or earlier):
+        lines.remove(target.function.definition)
+        call = target.function.expression
     differentiates = case.upstream is not None and not by_hand
     if differentiates or mode == "requires-grad":
         leaves = ", ".join(names[: case.operation.differentiated])
@@ -147,6 +151,9 @@ def _argument(subject: Subject, case: Case, value: Any, domain: Domain) -> str:
 
 def _loaded(function: Function | None, lines: list[str]) -> str:
     """Adds the lines that load the function, and gives the expression for it."""
+    if isinstance(function, Inline):
+        lines += [*function.setup, function.definition]
+        return "f"
     if isinstance(function, str):
         place, name = split(function)
     else:

@@ -7,13 +7,15 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 from rich.text import Text
 
-from verify.judging.findings import Finding
+from verify.judging.findings import VERDICTS, Finding, Section
 from verify.reports.audit import COLORS, describe, finding_record, section_record
-from verify.reports.files import SCHEMA, json_bytes, versions, writer
+from verify.reports.files import SCHEMA, json_bytes, source_digest, versions, writer
 from verify.reports.paths import FilePath
 from verify.reports.quoting import one_line, printable
+from verify.surveying.baseline import Baseline
 from verify.surveying.results import Cell, Comparison, Survey
 
 SHORT_DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -24,7 +26,10 @@ _WIDTH = 100
 
 
 def survey_writer(
-    json: FilePath | None, html: FilePath | None, baseline: FilePath | None
+    json: FilePath | None,
+    html: FilePath | None,
+    save_baseline: FilePath | None,
+    baseline: FilePath | None,
 ) -> Callable[[Survey], None]:
     """`baseline` is the one that is read, which no report may replace."""
     if html:
@@ -33,9 +38,14 @@ def survey_writer(
         {
             "the JSON report": (json, lambda survey: json_bytes(as_json(survey))),
             "the HTML report": (html, lambda survey: survey_page(survey).encode()),
+            "the new baseline": (save_baseline, lambda survey: as_baseline(survey).as_file()),
         },
         [baseline],
     )
+
+
+def as_baseline(survey: Survey) -> Baseline:
+    return Baseline.of_report(as_json(survey))
 
 
 def as_json(survey: Survey) -> dict[str, Any]:
@@ -46,6 +56,7 @@ def as_json(survey: Survey) -> dict[str, Any]:
         "conforms": survey.conforms,
         "versions": versions() | {x.name: x.version for x in survey.libraries if x.version},
         "seed": survey.seed,
+        "auditor": source_digest(),
         "judged": survey.judged,
         "comparison": survey.comparison and asdict(survey.comparison),
         "libraries": list(map(asdict, survey.libraries)),
@@ -59,8 +70,25 @@ def as_json(survey: Survey) -> dict[str, Any]:
 
 def _cell_record(cell: Cell) -> dict[str, Any]:
     keys = ("library", "operation", "dtype", "call", "status", "problem", "is_trade_off")
-    sections = list(map(section_record, cell.sections))
+    sections = [section_record(section) | _breadth(section) for section in cell.sections]
     return {key: getattr(cell, key) for key in keys} | {"sections": sections}
+
+
+def _breadth(section: Section) -> dict[str, float | None]:
+    """For a check that fails: the share of sampled inputs that do, and their median error.
+
+    Unlike a count, the share is not swamped by one call with very many rows.
+    """
+    if section.status != "fail" or (samples := section.samples) is None:
+        return {}
+    with np.errstate(all="ignore"):
+        excess = samples.error / samples.allowed
+    fails = samples.verdict == VERDICTS.index("fail")
+    excess = excess[fails & np.isfinite(excess)]
+    return {
+        "failing_share": float(fails.mean()),
+        "median_excess": float(np.median(excess)) if excess.size else None,
+    }
 
 
 def mark(cell: Cell | None) -> str:
@@ -167,10 +195,11 @@ def _comparison(comparison: Comparison) -> Text:
     for label, color, changes in (
         ("WORSE", "bold red", comparison.worse),
         ("better", "green", comparison.better),
+        ("unclear", "yellow", comparison.unclear),
     ):
         for change in changes:
             text.append(f"  {label:8}", color).append(f"{one_line(str(change))}\n")
-    if not (comparison.worse or comparison.better):
+    if not (comparison.worse or comparison.better or comparison.unclear):
         text.append("  No change.\n")
     return text.append("".join(f"  {one_line(note)}\n" for note in comparison.notes))
 

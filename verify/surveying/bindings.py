@@ -4,17 +4,15 @@ A call is source text, so that a reproducer can hold the very expression that wa
 that a survey can be planned without importing a library that may crash.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from verify.dtypes import DTYPES
-from verify.judging.findings import Finding
 from verify.operations import OPERATIONS
+from verify.subjects.inline import Inline
 from verify.surveying.results import TradeOff
 
 NUMPY_DTYPES = ("float64", "float32", "float16")
-_PLACEHOLDER = "# f is the function under audit"
 
 
 @dataclass(frozen=True)
@@ -52,24 +50,7 @@ class Bindings:
         call = self.calls[operation]
         return Call(call) if isinstance(call, str) else call
 
-    def _definition(self, operation: str) -> str:
-        arguments = ", ".join(OPERATIONS[operation].arguments)
-        return f"f = {self.compiler}(lambda {arguments}: {self.call(operation).expression})"
-
-    def function(self, operation: str) -> Callable[..., Any]:
-        names: dict[str, Any] = {"__name__": "__main__"}
-        exec(f"{self.imports}\n{self.call(operation).helper}\n{self._definition(operation)}", names)
-        function: Callable[..., Any] = names["f"]
-        return function
-
-    def plain(self, reproducer: str, finding: Finding) -> str:
-        """An audit's reproducer, with the library's own call in place of the anonymous `f`."""
-        call = self.call(finding.operation)
-        head, _, rest = reproducer.partition(f"{_PLACEHOLDER}\n")
-        lines = dict.fromkeys([*head.splitlines(), *self.imports.splitlines()])
-        imports = sorted(lines, key=lambda line: not line.startswith(("import ", "from ")))
-        if self.compiler:
-            body = f"{self._definition(finding.operation)}\n{rest}"
-        else:
-            body = rest.replace(f"f({', '.join(finding.arguments)})", call.expression)
-        return "\n".join([*imports, *filter(None, [call.helper.strip()]), body])
+    def function(self, operation: str) -> Inline:
+        call = self.call(operation)
+        setup = [*self.imports.splitlines(), *[call.helper.strip()] * bool(call.helper)]
+        return Inline(setup, list(OPERATIONS[operation].arguments), call.expression, self.compiler)

@@ -87,11 +87,12 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`notes` tell what could not be compared."""
+    """`unclear` are changes that another search may explain. `notes` tell what was not compared."""
 
     baseline: str
     worse: tuple[Change, ...] = ()
     better: tuple[Change, ...] = ()
+    unclear: tuple[Change, ...] = ()
     notes: tuple[str, ...] = ()
 
 

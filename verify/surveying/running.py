@@ -13,10 +13,11 @@ from verify.auditing import _listed
 from verify.dtypes import DTYPES, dtype_named
 from verify.errors import UsageError, positive_number, unknown, whole_number
 from verify.operations import OPERATIONS, operation_named
-from verify.reports.survey import as_json, survey_writer
+from verify.reports.survey import as_baseline, survey_writer
 from verify.surveying import baseline as baselines
 from verify.surveying.bindings import Bindings
 from verify.surveying.columns import Column, audit_column
+from verify.surveying.comparison import Scope, compare
 from verify.surveying.libraries import LIBRARIES
 from verify.surveying.results import Cell, Library, Survey
 
@@ -29,6 +30,7 @@ def survey(
     dtypes: Iterable[Any] | None = None,
     operations: Iterable[str] | None = None,
     baseline: str | PathLike[str] | None = None,
+    save_baseline: str | PathLike[str] | None = None,
     seed: int = 0,
     jobs: int | None = None,
     executor: Executor | None = None,
@@ -46,7 +48,9 @@ def survey(
     dtypes, operations:
         Limit the survey to these. JAX is surveyed in 16 bits only if `dtypes` names them.
     baseline:
-        An earlier JSON report. `Survey.conforms` then says whether nothing got worse.
+        A file from `save_baseline` or `json`. `Survey.conforms` then says that nothing got worse.
+    save_baseline:
+        A small file to write, for a later survey to compare with.
     jobs, executor:
         How many processes run at once (one a core, up to 4), or any executor to share out the
         work. The result depends on neither.
@@ -59,7 +63,7 @@ def survey(
     """
     named = {bindings.name: bindings for bindings in map(_known, _listed("libraries", libraries))}
     chosen = list((named or LIBRARIES).values())
-    scope = baselines.Scope(
+    scope = Scope(
         list(named),
         [operation_named(name).name for name in _listed("operations", operations)],
         [dtype_named(dtype).name for dtype in _listed("dtypes", dtypes)],
@@ -69,7 +73,7 @@ def survey(
     positive_number("timeout", timeout)
     if jobs is not None:
         whole_number("jobs", jobs, least=1)
-    write = survey_writer(json, html, baseline)
+    write = survey_writer(json, html, save_baseline, baseline)
     old = None if baseline is None else baselines.read(Path(baseline))
     if old and not any(map(scope.includes, old.checks)):
         raise UsageError(f"The baseline {baseline} judged nothing that this survey asks for.")
@@ -81,9 +85,9 @@ def survey(
     result = _assembled(outcomes, int(seed), required=bool(named))
     _require_evidence(result)
     if old:
-        new = baselines.Standing.of(as_json(result))
+        new = as_baseline(result)
         failing = [library.name for library in result.libraries if library.fails]
-        comparison = baselines.compare(str(baseline), old, new, scope, failing)
+        comparison = compare(str(baseline), old, new, scope, failing)
         result = replace(result, comparison=comparison)
     write(result)
     return result
@@ -97,9 +101,7 @@ def _known(library: str | Bindings) -> Bindings:
     return LIBRARIES[library]
 
 
-def _plan(
-    libraries: Iterable[Bindings], scope: baselines.Scope, seed: int, timeout: float
-) -> list[Column]:
+def _plan(libraries: Iterable[Bindings], scope: Scope, seed: int, timeout: float) -> list[Column]:
     columns = []
     for bindings in libraries:
         for dtype in bindings.dtypes:

@@ -1,14 +1,12 @@
 """The process that imports one library and audits it. It is asked for one cell at a time."""
 
-import re
 import sys
 from dataclasses import replace
 from importlib import metadata
 from multiprocessing.connection import Connection
 
-from verify.auditing import audit
+from verify.auditing import NothingJudged, audit
 from verify.errors import UsageError
-from verify.judging.findings import Example, Finding, Report
 from verify.surveying.bindings import Bindings
 from verify.surveying.results import Cell, Library
 
@@ -66,25 +64,14 @@ def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
             checks=bindings.call(operation).checks,
             seed=seed,
         )
+    except NothingJudged as error:
+        refusals = [s for s in error.report.sections if s.status == "unsupported"]
+        if refusals:
+            return replace(cell, status="unsupported", problem=" ".join(refusals[0].notes))
+        return replace(cell, problem=str(error))
     except UsageError as error:
-        if refusal := re.search(
-            f"{dtype} is unsupported: (.*?)(?: {dtype} is unsupported|$)", str(error)
-        ):
-            return replace(cell, status="unsupported", problem=refusal[1])
         return replace(cell, problem=str(error))
     except Exception as error:
         return replace(cell, problem=_described(error))
-    return replace(cell, status=report.verdict, report=_made_plain(report, bindings))
-
-
-def _made_plain(report: Report, bindings: Bindings) -> Report:
-    def script(example: Example, finding: Finding) -> str | None:
-        return example.reproducer and bindings.plain(example.reproducer, finding)
-
-    def plain(finding: Finding) -> Finding:
-        worst = replace(finding.worst, reproducer=script(finding.worst, finding))
-        return replace(finding, reproducer=script(finding, finding), worst=worst)
-
-    sections = [replace(s, findings=tuple(map(plain, s.findings))) for s in report.sections]
-    subject = bindings.call(report.operation).expression
-    return replace(report, subject=subject, sections=tuple(sections), notes=())
+    # The notes advise on options of `audit`, which a survey does not have.
+    return replace(cell, status=report.verdict, report=replace(report, notes=()))
