@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import reference
 import verify
 from verify.reports.audit import as_json
-from verify.reports.files import strict
+from verify.system.files import strict
 
 audit = partial(verify.audit, dtypes=["float32"])
 

@@ -5,8 +5,8 @@ import pytest
 
 import reference
 import verify
-from verify.contract import Contract
 from verify.dtypes import DTYPES
+from verify.operations.contract import Contract
 from verify.search.cases import cases
 
 

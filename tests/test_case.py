@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import verify
-from verify.case import Case
 from verify.dtypes import DTYPES, dtype_named
+from verify.operations.case import Case
 from verify.oracle.arithmetics import FLOATS
 
 INF, NAN = math.inf, math.nan

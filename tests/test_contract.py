@@ -7,9 +7,9 @@ import pytest
 from safetensors import safe_open
 
 import verify
-from verify.case import Case
-from verify.contract import Contract
 from verify.dtypes import DTYPES
+from verify.operations.case import Case
+from verify.operations.contract import Contract
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from safetensors.numpy import load_file, save_file
 
 import reference
 import verify
+from verify.auditing.exchange import tensors
 from verify.cli import main
 from verify.dtypes import DTYPES
-from verify.exchange import tensors
 
 ROOT = Path(__file__).resolve().parents[1]
 STORED = ROOT / "tests" / "data" / "cross-entropy-v1.safetensors"

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import verify
-from verify.case import Case
 from verify.dtypes import DTYPES
-from verify.judging.extent import Extent, clean_regions
+from verify.grading.extent import Extent, clean_regions
+from verify.operations.case import Case
 
 INF = math.inf
 

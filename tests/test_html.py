@@ -19,7 +19,7 @@ from browser import chromium
 import verify
 from spec.claim import Status
 from verify.cli import main
-from verify.judging.findings import Peak, Report, Samples, Section
+from verify.findings import Peak, Report, Samples, Section
 from verify.reports.html import audit_page, specification_page, survey_page
 from verify.reports.html.plots import band, plots_of, shares_of
 from verify.reports.html.scales import RAIL, InputScale, LogScale

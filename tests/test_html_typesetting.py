@@ -18,8 +18,8 @@ pytest.importorskip("matplotlib")
 from verify.reports.html.formulas import Formula
 from verify.reports.html.mathml import typeset_value
 from verify.reports.html.notation import typeset_text
-from verify.reports.steps import _formula
 from verify.suite import catalog
+from verify.suite.steps import _formula
 
 a, b, c, n = sp.symbols("a b c n")
 A, B = sp.MatrixSymbol("A", n, n), sp.MatrixSymbol("B", n, n)

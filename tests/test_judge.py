@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import verify
-from verify.case import Case
 from verify.dtypes import DTYPES
-from verify.judging import judge as judging
-from verify.judging.grading import Symptom, excused, grade
-from verify.judging.judge import Judge, ScreenMisled
-from verify.judging.truth import Allowance, Rule, Truth, exact_truth, screened_truth
-from verify.operation import Bound
+from verify.grading import grader as judging
+from verify.grading.grader import Grader, ReferenceMismatch
+from verify.grading.judgments import excused, grade
+from verify.grading.truth import Allowance, Rule, Truth, exact_truth, screened_truth
+from verify.judging.judge import Symptom
+from verify.operations.case import Case
+from verify.operations.operation import Bound
 
 INF, NAN = math.inf, math.nan
 RELU, MAXOUT = verify.OPERATIONS["relu"], verify.OPERATIONS["maxout"]
@@ -26,7 +27,7 @@ def case(operation, *inputs, dtype="float32", upstream=None):
 
 def flat(allowed, lenient, trusted=True, residue=0.0):
     """An allowance that the typical-error tests leave as it is."""
-    return Allowance(allowed, lenient, np.array([trusted]), residue, lenient, 0, lenient, 0)
+    return Allowance(allowed, lenient, np.array([trusted]), residue, 0, lenient, 0)
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def exact(monkeypatch):
 @pytest.mark.parametrize("budget", [0, -1, NAN])
 def test_a_budget_must_be_positive(budget):
     with pytest.raises(verify.UsageError, match="budget"):
-        Judge(budget)
+        Grader(budget)
 
 
 @pytest.mark.parametrize(
@@ -50,15 +51,15 @@ def test_a_budget_must_be_positive(budget):
 )
 def test_float64_is_screened_on_long_rows_alone(dtype, length, screens):
     held = case(MAXOUT, np.ones(length), dtype=dtype)
-    assert Judge().may_screen(held) is screens
-    assert not Judge(screens=False).may_screen(held)
+    assert Grader().may_screen(held) is screens
+    assert not Grader(screens=False).may_screen(held)
 
 
 def test_each_check_needs_its_own_reference():
     for missing, upstream, other in (("reference", None, [1]), ("reference_vjp", [1], None)):
         operation = replace(RELU, **{missing: None})
-        assert not Judge().may_screen(case(operation, [1], upstream=upstream))
-        assert Judge().may_screen(case(operation, [1], upstream=other))
+        assert not Grader().may_screen(case(operation, [1], upstream=upstream))
+        assert Grader().may_screen(case(operation, [1], upstream=other))
     assert screened_truth(case(RELU, [1, -1], upstream=[3, 3])).high.tolist() == [[3], [0]]
 
 
@@ -68,7 +69,7 @@ def test_arb_takes_over_where_the_reference_declines(exact):
 
     partial = lambda x: np.where(x == 2, NAN, x)  # noqa: E731
     for reference in (declining, partial):
-        judged = Judge()(case(replace(RELU, reference=reference), [1, 2]), np.array([[1.0], [5]]))
+        judged = Grader()(case(replace(RELU, reference=reference), [1, 2]), np.array([[1.0], [5]]))
         assert judged.symptom.tolist() == [Symptom.NONE, Symptom.INACCURATE]
     assert exact == [1, 2, 2]
 
@@ -84,7 +85,7 @@ def test_arb_decides_close_calls_and_no_others(dtype, excess, doubted, exact):
     x = np.arange(1.0, 7)[:, None]
     held = case(MAXOUT, x * np.eye(1, 64), dtype=dtype)
     allowed = Rule(held, 16).allowance(x).allowed
-    judged = Judge()(held, x + np.c_[excess] * allowed)
+    judged = Grader()(held, x + np.c_[excess] * allowed)
     assert exact == doubted
     assert (judged.symptom > 0).tolist() == [e > 1 for e in excess]
 
@@ -92,23 +93,23 @@ def test_arb_decides_close_calls_and_no_others(dtype, excess, doubted, exact):
 @pytest.mark.parametrize(("dtype", "doubted"), [("float64", [2.0**51]), ("float32", [])])
 def test_arb_decides_float64_faults_outside_the_working_range(dtype, doubted, exact):
     x = np.c_[[1, 2, 2.0**50, 2.0**51]]
-    Judge()(case(MAXOUT, x * np.eye(1, 64), dtype=dtype), x * np.c_[[1, 2, 1, 2]])
+    Grader()(case(MAXOUT, x * np.eye(1, 64), dtype=dtype), x * np.c_[[1, 2, 1, 2]])
     assert exact == doubted
 
 
 def test_a_misleading_reference_is_dismissed():
     held = case(replace(RELU, reference=lambda x: 2 * x), [1])
 
-    def work(judge):
-        return judge.confirm(judge(held, np.array([[2.0]]))).symptom[0]
+    def work(grader):
+        return grader.confirm(grader(held, np.array([[2.0]]))).symptom[0]
 
-    with pytest.raises(ScreenMisled):
-        work(Judge())
-    assert Judge().presiding_over(work) == Symptom.INACCURATE
+    with pytest.raises(ReferenceMismatch):
+        work(Grader())
+    assert Grader().with_fallback(work) == Symptom.INACCURATE
 
 
 def test_the_error_is_measured_from_the_unrounded_truth():
-    judged = Judge()(case("sigmoid", [2.0**-60], dtype="float64"), np.array([[0.5 + 2.0**-53]]))
+    judged = Grader()(case("sigmoid", [2.0**-60], dtype="float64"), np.array([[0.5 + 2.0**-53]]))
     assert judged.error[0, 0] == 2.0**-53 - 2.0**-62
 
 
@@ -183,7 +184,7 @@ def test_a_bound_that_float64_may_have_lost_is_taken_in_arb(
 ):
     operation = bounded_by(lambda m, y: Bound(y * 99 if y.dtype == object else y * 0 + lost))
     got = x * (1 + np.c_[[0, excess * 100 * 16 * DTYPES[dtype].unit_roundoff]])
-    judged = Judge(screens=screens)(case(operation, [[x], [x]], dtype=dtype), got)
+    judged = Grader(screens=screens)(case(operation, [[x], [x]], dtype=dtype), got)
     assert judged.symptom.tolist() == [Symptom.NONE, symptom]
 
 
@@ -225,14 +226,14 @@ def test_an_unknown_truth_is_neither_blamed_nor_settled(error):
 def test_a_subgradient_may_be_rounded(upstream, beyond):
     """Past the end of the interval at 0, the slack is taken of its other end."""
     held = case(RELU, [0], upstream=[upstream])
-    judged = Judge()(held, np.array([[-upstream * beyond * 16 * 2.0**-24]]))
+    judged = Grader()(held, np.array([[-upstream * beyond * 16 * 2.0**-24]]))
     assert (judged.expected[0, 0], judged.excess[0]) == (0, pytest.approx(beyond))
     assert judged.symptom[0] == (Symptom.INACCURATE if beyond > 1 else Symptom.NONE)
 
 
 def test_a_flushed_input_excuses_only_its_own_item():
     x = [1, 2.0**-130, 2.0**50, 2.0**-131, 2.0**-132, 2]
-    judged = Judge()(case("absolute", x, upstream=np.ones(6)), np.c_[[1.0, -1, -1, 3, 0, -1]])
+    judged = Grader()(case("absolute", x, upstream=np.ones(6)), np.c_[[1.0, -1, -1, 3, 0, -1]])
     assert (judged.symptom > 0).tolist() == (judged.excess > 0).tolist() == [0, 0, 1, 1, 0, 1]
 
 
@@ -240,12 +241,12 @@ def test_an_input_that_flushing_takes_out_of_the_domain_is_excused():
     held = case(
         "kl_divergence", [[0.5, 0.5]] * 2, [[1, 2.0**-130], [1, 2.0**-100]], upstream=[1, 1]
     )
-    assert (Judge()(held, np.full((2, 4), NAN)).symptom > 0).tolist() == [False, True]
+    assert (Grader()(held, np.full((2, 4), NAN)).symptom > 0).tolist() == [False, True]
 
 
 def test_judgments_are_changed_only_in_copies():
-    wrong = Judge()(case(RELU, [1, 2]), np.c_[[5.0, 5]])
-    right = Judge()(case(RELU, [2]), np.c_[[2.0]])
+    wrong = Grader()(case(RELU, [1, 2]), np.c_[[5.0, 5]])
+    right = Grader()(case(RELU, [2]), np.c_[[2.0]])
     for mended in (wrong.updated([1], right), excused(wrong, [1])):
         assert (mended.symptom.tolist(), mended.excess[1]) == ([Symptom.INACCURATE, 0], 0)
     assert (wrong.symptom == Symptom.INACCURATE).all()

@@ -11,8 +11,8 @@ from reproducers import result_of
 
 import reference
 import verify
-from verify.case import Case
 from verify.dtypes import DTYPES
+from verify.operations.case import Case
 from verify.subjects.host.frameworks import NumPy, laid_out
 from verify.subjects.strides import LAYOUTS, placements
 

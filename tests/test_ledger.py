@@ -8,12 +8,12 @@ import pytest
 
 import reference
 import verify
-from verify.case import Case
 from verify.diagnosis import conclusion
 from verify.diagnosis.conclusion import Investigator, conclude
 from verify.dtypes import DTYPES
-from verify.judging.judge import Judge, ScreenMisled
-from verify.judging.ledger import Ledger
+from verify.grading.grader import Grader, ReferenceMismatch
+from verify.grading.ledger import Ledger
+from verify.operations.case import Case
 
 INF, NAN = math.inf, math.nan
 LIMIT = 32 * 2.0**-24
@@ -25,8 +25,8 @@ def case(operation, *inputs, upstream=None):
     return Case.from_inputs(operation, DTYPES["float32"], inputs, upstream)
 
 
-def recorded(*calls, judge=None):
-    ledger = Ledger(judge or Judge())
+def recorded(*calls, grader=None):
+    ledger = Ledger(grader or Grader())
     for held, got in calls:
         ledger.record(held, np.reshape(got, (held.count, -1)).astype(float), lambda i: f"item {i}")
     return ledger
@@ -47,7 +47,7 @@ def sigmoid(x, got):
 
 def maxout(length, excess, largest=1.0, count=1):
     held = case("maxout", np.tile(np.eye(1, length) * largest, (count, 1)))
-    allowed = Judge()(held, np.zeros((count, 1))).allowed
+    allowed = Grader()(held, np.zeros((count, 1))).allowed
     return held, largest + excess * allowed
 
 
@@ -128,10 +128,10 @@ def test_regions(calls, regions):
 def test_shrinking_narrows_a_region_and_adds_to_no_count():
     ledger = recorded(relu([1, 50], [0, 9]))
     held, got = relu([3, 20], [0, 9])
-    ledger.revise(ledger.judge(held, got[:, None]))
-    ledger.revise(ledger.judge(case("relu", [15]), np.array([[NAN]])))
-    (trouble,) = ledger.troubles.values()
-    assert (trouble.extent.least, trouble.extent.count, ledger.count.judged) == (20, 1, 2)
+    ledger.revise(ledger.grader(held, got[:, None]))
+    ledger.revise(ledger.grader(case("relu", [15]), np.array([[NAN]])))
+    (group,) = ledger.faults.values()
+    assert (group.extent.least, group.extent.count, ledger.count.judged) == (20, 1, 2)
     assert conclude(ledger, "float32", "value").regions == ("no failure seen for |x| <= 14",)
 
 
@@ -185,8 +185,8 @@ def test_short_rows_and_small_calls_come_first(first, second, smallest, worst):
 
 @pytest.mark.parametrize(("length", "excess"), [(10_000, 99), (10_001, 9)])
 def test_the_longest_rows_are_the_last_resort(length, excess):
-    (trouble,) = recorded(maxout(2, 9), maxout(length, 99)).troubles.values()
-    assert trouble.picks["worst"][1].excess == pytest.approx(excess)
+    (group,) = recorded(maxout(2, 9), maxout(length, 99)).faults.values()
+    assert group.picks["worst"][1].excess == pytest.approx(excess)
 
 
 def test_a_diagnosis_sees_both_examples(monkeypatch):
@@ -201,9 +201,9 @@ class Unreduced(Investigator):
         super().__init__()
         self.asked = []
 
-    def reduced(self, sighting, kind, *, keep_excess):
+    def reduced(self, observation, kind, *, keep_excess):
         self.asked.append(keep_excess)
-        return sighting
+        return observation
 
 
 def test_only_the_worst_example_must_keep_its_excess():
@@ -238,7 +238,7 @@ def test_an_example_points_at_the_wrong_entry(name, shapes, upstream, which, ind
 def test_no_finding_rests_on_the_reference_alone():
     misled = replace(verify.OPERATIONS["relu"], reference=lambda x: 2 * x)
     ledger = recorded((case(misled, [1]), [1]))
-    with pytest.raises(ScreenMisled):
+    with pytest.raises(ReferenceMismatch):
         conclude(ledger, "float32", "value")
 
 
@@ -246,11 +246,11 @@ def confirmed(*calls):
     """The first arguments that Arb was asked to confirm, call by call."""
     asked = []
 
-    class Watched(Judge):
+    class Watched(Grader):
         def confirm(self, judgment):
             asked.append(judgment.case.args[0][:, 0].tolist())
 
-    recorded(*calls, judge=Watched())
+    recorded(*calls, grader=Watched())
     return asked
 
 
@@ -288,7 +288,7 @@ def test_samples_show_each_item_by_its_worst_entry():
     samples = section((rows, got)).samples
     assert samples.x.tolist() == [0, 20]
     assert samples.error == pytest.approx([1e-3, 1e-8])
-    assert np.array_equal(samples.allowed, Judge()(rows, got).allowed[[0, 1], [1, 0]])
+    assert np.array_equal(samples.allowed, Grader()(rows, got).allowed[[0, 1], [1, 0]])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 import verify
 from verify.cli import main
-from verify.reports.files import writer
+from verify.system.files import writer
 
 ROOT = Path(__file__).parents[1]
 SOURCE = "import numpy as np\n\ndef f(x):\n    return np.tanh(x)\n"
@@ -228,6 +228,6 @@ def test_a_report_does_not_replace_standard_output():
 
 
 def test_a_fault_of_our_own_is_no_verdict(monkeypatch):
-    monkeypatch.setattr("verify.auditing.audit", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("verify.auditing.audits.audit", lambda *_, **__: 1 / 0)
     result = command(*AUDIT)
     assert (result.exit_code, "ZeroDivisionError" in result.output) == (2, True)

@@ -11,7 +11,7 @@ from hypothesis.errors import Unsatisfiable
 import verify
 from verify import Domain, Layout
 from verify.dtypes import DTYPES
-from verify.judging.long_rows import LONGEST_HELD
+from verify.grading.long_rows import LONGEST_HELD
 
 
 def cast(x, dtype):

@@ -17,10 +17,10 @@ import reference
 from spec.claim import Claim, Pitfall, Status
 from spec.lemmas import SQUARED_NORM
 from spec.steps import Equal, Every, Let, Refute
-from verify.reports.board import as_text
-from verify.reports.code import call_as_code
 from verify.suite import catalog, runner
+from verify.suite.board import as_text
 from verify.suite.check import check
+from verify.suite.code import call_as_code
 from verify.suite.expect import U, expect, expect_close, expect_gradient
 
 x = sp.Symbol("x", real=True)

@@ -12,11 +12,11 @@ from click.testing import CliRunner
 
 import verify
 from verify.cli import main
-from verify.reports.files import strict
 from verify.reports.survey import as_json
 from verify.surveying.bindings import Bindings, Call
 from verify.surveying.libraries import LIBRARIES
 from verify.surveying.results import TradeOff
+from verify.system.files import strict
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--dtype", "float32", "--operation", "tanh", "--operation", "logsumexp"]

@@ -21,16 +21,16 @@ from click.testing import CliRunner
 
 import reference
 import verify
-from verify.auditing import chosen_operation
+from verify.auditing.audits import chosen_operation
+from verify.auditing.sweep.screen import Question
+from verify.auditing.sweep.spans import Span, spans_between
+from verify.auditing.sweep.tally import Tally, inputs_of, tally_of
 from verify.cli import main
-from verify.judging.judge import Judge
-from verify.judging.ledger import kinds_of
+from verify.grading.grader import Grader
+from verify.grading.ledger import kinds_of
 from verify.reports.audit import as_json
-from verify.reports.files import strict
 from verify.subjects.subject import Subject, Target
-from verify.sweep.screen import Question
-from verify.sweep.spans import Span, spans_between
-from verify.sweep.tally import Tally, inputs_of, tally_of
+from verify.system.files import strict
 
 NEEDLE = np.float32(1.2345678)
 AROUND = (1.2, 1.3)
@@ -57,7 +57,7 @@ def test_the_spans_hold_every_finite_number_once():
     gaps = [(a.stop, b.start) for a, b in pairwise(spans) if a.stop != b.start]
     assert (spans[0].start, spans[-1].stop) == (0, bits(-np.inf))
     assert gaps == [(bits(np.inf), 2**31)]
-    question = Question(verify.OPERATIONS["tanh"], "value", Judge())
+    question = Question(verify.OPERATIONS["tanh"], "value", Grader())
     for span in spans:
         ends = question.case(span.numbers(max(len(span) - 1, 1)))
         assert (ends.in_working_range == span.in_working_range).all()
@@ -141,12 +141,12 @@ def noisy(function, roundings):
 )
 def test_the_screen_gives_what_the_judge_alone_would(name, function, vjp, start):
     operation = verify.OPERATIONS.get(name) or chosen_operation(None, name, None)
-    question = Question(operation, "gradient" if vjp else "value", Judge())
+    question = Question(operation, "gradient" if vjp else "value", Grader())
     span = Span(bits(start), bits(start) + 70_001)
     case = question.case(inputs_of(question, span.numbers()))
     with Subject(Target(function, vjp, "numpy"), operation, None) as subject:
         tally = tally_of(subject, question, span, 0)
-        judgment = question.judge(case, subject(case).got)
+        judgment = question.grader(case, subject(case).got)
     kinds, plain = kinds_of(judgment), Tally()
     plain.offer_peaks(judgment)
     assert tally.judged == case.count

@@ -9,10 +9,11 @@ import pytest
 
 import reference
 import verify
-from verify.case import Case
 from verify.dtypes import DTYPES
-from verify.judging.judge import Judge
-from verify.judging.ledger import KINDS, kinds_of
+from verify.grading.grader import Grader
+from verify.grading.ledger import kinds_of
+from verify.judging.judge import KINDS
+from verify.operations.case import Case
 
 U = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 INF, NAN = math.inf, math.nan
@@ -20,7 +21,7 @@ INF, NAN = math.inf, math.nan
 
 def judged(name, dtype, inputs, got, upstream=None, **options):
     case = Case.from_inputs(verify.OPERATIONS[name], DTYPES[dtype], inputs, upstream)
-    return Judge(**options)(case, np.array([got], float).reshape(1, -1))
+    return Grader(**options)(case, np.array([got], float).reshape(1, -1))
 
 
 def kind(*args, **options):

@@ -6,18 +6,18 @@ Names are imported on first use, so that the command starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from verify.siblings import require_own_packages
-from verify.underflow import with_gradual_underflow
+from verify.system.siblings import require_own_packages
+from verify.system.underflow import with_gradual_underflow
 
 if TYPE_CHECKING:
     from verify import strategies
-    from verify.accuracy import assert_accurate
-    from verify.auditing import assert_conforms, audit
+    from verify.auditing.accuracy import assert_accurate
+    from verify.auditing.audits import assert_conforms, audit
+    from verify.auditing.exchange import check, export
     from verify.errors import UsageError
-    from verify.exchange import check, export
-    from verify.judging.findings import Example, Finding, Report, Section
-    from verify.operation import Bound, Domain, Invariant, Layout, Operation, Problems
+    from verify.findings import Example, Finding, Report, Section
     from verify.operations import OPERATIONS
+    from verify.operations.operation import Bound, Domain, Invariant, Layout, Operation, Problems
     from verify.suite.check import numerical_check
     from verify.suite.expect import expect, expect_close
     from verify.suite.gradients import GradientReport, check_gradient
@@ -57,12 +57,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "accuracy": ["assert_accurate"],
-    "auditing": ["assert_conforms", "audit"],
+    "auditing.accuracy": ["assert_accurate"],
+    "auditing.audits": ["assert_conforms", "audit"],
     "errors": ["UsageError"],
-    "exchange": ["check", "export"],
-    "judging.findings": ["Example", "Finding", "Report", "Section"],
-    "operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
+    "auditing.exchange": ["check", "export"],
+    "findings": ["Example", "Finding", "Report", "Section"],
+    "operations.operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
     "operations": ["OPERATIONS"],
     "suite.check": ["numerical_check"],
     "suite.expect": ["expect", "expect_close"],

@@ -8,7 +8,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.errors import unknown
-from verify.underflow import with_gradual_underflow
+from verify.system.underflow import with_gradual_underflow
 
 WORKING_LIMIT = 2.0**40
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from verify.case import Case
-from verify.contract import Contract
 from verify.dtypes import dtype_named
 from verify.errors import UsageError
-from verify.operation import Domain, Operation
 from verify.operations import operation_named
+from verify.operations.case import Case
+from verify.operations.contract import Contract
+from verify.operations.operation import Domain, Operation
 from verify.search.cases import cases
 
 __all__ = ["inputs"]

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from reference import FlowNode, Primitive, backpropagate, flow_depth, flow_forward
 from verify.oracle.arithmetics import FLOATS
-from verify.oracle.flow_graphs import build, plans
+from verify.suite.flow_graphs import build, plans
 from verify.suite.inputs import seeds
 from verify.suite.topics.networks.backprop import SHAPES
 

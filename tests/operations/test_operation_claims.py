@@ -9,8 +9,8 @@ from spec.claim import Status
 from spec.formulas import activations
 from spec.operations.definitions import DEFINITIONS, SENSITIVITIES
 from spec.symbolic_arithmetic import Grid, Symbols
-from verify.operation import Bound
 from verify.operations import OPERATIONS
+from verify.operations.operation import Bound
 from verify.suite import catalog, runner
 
 GRADIENTS = [name for name, operation in OPERATIONS.items() if operation.gradient]

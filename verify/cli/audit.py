@@ -10,7 +10,7 @@ import click
 from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
 
 if TYPE_CHECKING:
-    from verify.judging.findings import Report
+    from verify.findings import Report
 
 
 def _pairs(
@@ -134,7 +134,7 @@ def audit(
     """
     if len(names) != (2 if options["formula"] is None else 1):
         raise click.UsageError("Give OP and TARGET, or --formula EXPR and TARGET.")
-    from verify import auditing
+    from verify.auditing import audits as auditing
 
     with progress("Auditing", 1) as advance:
         report = auditing.audit(

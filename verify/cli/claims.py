@@ -51,8 +51,9 @@ def run(
     dlverify run my_derivation.py
     """
     _keep_hypothesis_out_of_the_working_folder()
-    from verify.reports import files, suite
+    from verify.reports import suite
     from verify.suite import catalog, own, runner
+    from verify.system import files
 
     positive_number("--timeout", timeout)
     if html_path:

@@ -11,8 +11,8 @@ import click
 
 from verify.cli.streams import guarded_streams, is_redirected_to
 from verify.errors import UsageError, unknown
-from verify.reports.paths import require_outputs
 from verify.reports.quoting import one_line, quoted
+from verify.system.paths import require_outputs
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -36,7 +36,7 @@ def export(operation: str | None, dtypes: tuple[str, ...], output: Path, **optio
         raise click.UsageError("Give either OP or --formula EXPR.")
     if len(dtypes) > 1:
         raise click.UsageError("A file holds one dtype. Export each to its own file.")
-    from verify import exchange
+    from verify.auditing import exchange
 
     cases = exchange.export(operation, output, dtype=(*dtypes, "float32")[0], **options)
     first, arguments = next(iter(cases.items()))
@@ -64,6 +64,6 @@ def check(
     INPUTS comes from `dlverify export`. OUTPUTS is a safetensors file with one tensor for each
     case. Only values are judged, and nothing in either file is executed.
     """
-    from verify import exchange
+    from verify.auditing import exchange
 
     finish(exchange.check(inputs, outputs, json=json_path, html=html_path, **options))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
 from verify.dtypes import DTYPES, Dtype
+from verify.operations.case import Case
 from verify.oracle.arithmetics import Floats
 
 Step = Callable[[Array], Array]

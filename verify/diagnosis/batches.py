@@ -6,8 +6,8 @@ import numpy as np
 
 from verify.diagnosis.evidence import CONTRAST, Evidence, Explanation, Role, always, listed
 from verify.diagnosis.probes import ELEMENTS, ROWS
-from verify.judging.extent import Extent
-from verify.judging.grading import Judgment
+from verify.grading.extent import Extent
+from verify.grading.judgments import Judgment
 
 
 def rank(e: Evidence) -> Explanation | None:

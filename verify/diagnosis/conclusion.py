@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from verify.case import Case
 from verify.diagnosis.evidence import Evidence
 from verify.diagnosis.hypotheses import diagnose
-from verify.judging.extent import clean_regions
-from verify.judging.findings import Example, Finding, Section, worst_of
-from verify.judging.grading import SUMMARIES, Judgment, Symptom, broken_invariants
-from verify.judging.ledger import KINDS, Ledger, Sighting
+from verify.findings import Example, Finding, Section, worst_of
+from verify.grading.extent import clean_regions
+from verify.grading.judgments import Judgment, broken_invariants
+from verify.grading.ledger import Ledger, Observation
+from verify.judging.judge import KINDS, SUMMARIES, Symptom
+from verify.operations.case import Case
 
 
 class Investigator:
-    """What can be learned about a sighting. This one has no subject to call again."""
+    """What can be learned about an observation. This one has no subject to call again."""
 
     experiment: Callable[[Case], Judgment | None] | None = None
     """Judges the subject on those items that are in its contract and the working range."""
@@ -25,8 +26,8 @@ class Investigator:
     def __init__(self, result_dtype: str | None = None) -> None:
         self.result_dtype = result_dtype
 
-    def reduced(self, sighting: Sighting, kind: int, *, keep_excess: bool) -> Sighting:
-        return Sighting(sighting.alone, 0, sighting.origin)
+    def reduced(self, observation: Observation, kind: int, *, keep_excess: bool) -> Observation:
+        return Observation(observation.alone, 0, observation.origin)
 
     def reproducer(self, case: Case) -> str | None:
         return None
@@ -41,7 +42,7 @@ def conclude(
 ) -> Section:
     """`others` are the findings that are not about the numbers returned."""
     investigator = investigator or Investigator()
-    kinds = sorted(ledger.troubles, reverse=True)
+    kinds = sorted(ledger.faults, reverse=True)
     # Nothing follows from a contrast between two calls if the same call gives different answers.
     is_steady = all(other.kind != "nondeterministic" for other in others)
     findings = [*others, *(_finding(ledger, kind, investigator, is_steady) for kind in kinds)]
@@ -49,7 +50,7 @@ def conclude(
     status = worst_of(finding.verdict for finding in findings)
     regions: list[str] = []
     if status != "pass" and ledger.bad[status].count and ledger.tried.count and not others:
-        example = next(iter(ledger.troubles.values())).picks["smallest"][1].judgment.case
+        example = next(iter(ledger.faults.values())).picks["smallest"][1].judgment.case
         on_rows, word = example.operation.acts_on_rows, "failure" if status == "fail" else "warning"
         places = clean_regions(ledger.bad[status], ledger.tried, on_rows=on_rows)
         regions = [f"no {word} seen {place}" for place in places]
@@ -63,8 +64,8 @@ def conclude(
 
 
 def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: bool) -> Finding:
-    trouble, (name, verdict) = ledger.troubles[kind], KINDS[kind]
-    first, furthest = (trouble.picks[role][1] for role in ("smallest", "worst"))
+    group, (name, verdict) = ledger.faults[kind], KINDS[kind]
+    first, furthest = (group.picks[role][1] for role in ("smallest", "worst"))
     smallest = worst = _confirmed(ledger, investigator.reduced(first, kind, keep_excess=False))
     if furthest.excess > 2 * smallest.excess:
         worst = _confirmed(ledger, investigator.reduced(furthest, kind, keep_excess=True))
@@ -81,7 +82,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: b
     )
     cause, remedy = diagnose(evidence)
     if symptom is Symptom.INVARIANT:
-        broken = broken_invariants(ledger.judge.rule(alone.case), alone.got)
+        broken = broken_invariants(ledger.grader.rule(alone.case), alone.got)
         what = f"breaks the invariant that {next(text for text, b in broken.items() if b[0])}"
     else:
         what = SUMMARIES[symptom]
@@ -94,7 +95,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: b
         verdict=verdict,
         kind=name,
         summary=f"{where} {'result' if case.upstream is None else 'gradient'} {what}.",
-        count=trouble.extent.count,
+        count=group.extent.count,
         cause=cause,
         remedy=remedy,
     )
@@ -112,13 +113,13 @@ def finding(case: Case, smallest: Example, worst: Example, **details: Any) -> Fi
     )
 
 
-def _confirmed(ledger: Ledger, sighting: Sighting) -> Sighting:
-    exact = ledger.judge.confirm(sighting.alone)
-    return replace(sighting, judgment=sighting.judgment.updated([sighting.item], exact))
+def _confirmed(ledger: Ledger, observation: Observation) -> Observation:
+    exact = ledger.grader.confirm(observation.alone)
+    return replace(observation, judgment=observation.judgment.updated([observation.item], exact))
 
 
-def _example(sighting: Sighting, investigator: Investigator) -> Example:
-    judgment, item = sighting.judgment, sighting.item
+def _example(observation: Observation, investigator: Investigator) -> Example:
+    judgment, item = observation.judgment, observation.item
     case = judgment.case
     with np.errstate(all="ignore"):
         ratios = judgment.error[item] / judgment.allowed[item]
@@ -140,5 +141,5 @@ def _example(sighting: Sighting, investigator: Investigator) -> Example:
         index=tuple(map(int, np.unravel_index(item * width + column - start, shape))),
         excess=float(ratios[column]),
         reproducer=investigator.reproducer(case),
-        origin=sighting.origin,
+        origin=observation.origin,
     )

@@ -9,11 +9,12 @@ from hashlib import blake2b
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
 from verify.diagnosis import probes
-from verify.judging.extent import Extent
-from verify.judging.grading import Judgment, Symptom
-from verify.judging.ledger import Sighting
+from verify.grading.extent import Extent
+from verify.grading.judgments import Judgment
+from verify.grading.ledger import Observation
+from verify.judging.judge import Symptom
+from verify.operations.case import Case
 
 CONTRAST = 4
 """A right result counts against a wrong one only if its error is this many times smaller, in
@@ -49,8 +50,8 @@ class Evidence:
     hypothesis can affect another.
     """
 
-    smallest: Sighting
-    worst: Sighting
+    smallest: Observation
+    worst: Observation
     searched: tuple[Judgment, ...] = ()
     tried: Extent = field(default_factory=Extent)
     faulty: Extent = field(default_factory=Extent)

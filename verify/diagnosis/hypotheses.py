@@ -7,7 +7,7 @@ import numpy as np
 
 from verify.diagnosis import batches, mechanisms, sizes, textbook, values
 from verify.diagnosis.evidence import Evidence, Explanation, Role
-from verify.judging.extent import Extent
+from verify.grading.extent import Extent
 
 Hypothesis = Callable[[Evidence], Explanation | None]
 

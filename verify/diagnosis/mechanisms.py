@@ -15,7 +15,7 @@ from verify.diagnosis.evidence import Evidence, Explanation, Role
 from verify.diagnosis.mistakes import across_rows, mistakes
 from verify.diagnosis.models import Model, fit, reproduced
 from verify.dtypes import DTYPES
-from verify.judging.grading import Judgment
+from verify.grading.judgments import Judgment
 
 _MOST_ITEMS, _MOST_VALUES = 64, 2**13
 """A call is thinned to about this size before models are run on it."""

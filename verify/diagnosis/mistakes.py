@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
 from verify.diagnosis.arithmetic import Fault, Faults, Step, evaluated, uses
 from verify.diagnosis.models import Model
 from verify.dtypes import DTYPES, Dtype
-from verify.judging.grading import Judgment
-from verify.operation import Domain, Layout
+from verify.grading.judgments import Judgment
 from verify.operations import OPERATIONS
+from verify.operations.case import Case
+from verify.operations.operation import Domain, Layout
 
 EPSILONS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 2.0**-23, 1e-8, 1e-9, 1e-10, 1e-12, 1e-20, 1e-30)
 _STAND_INS = (0.0, -1e4, -1e9)

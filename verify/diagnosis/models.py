@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
-from verify.judging.grading import Judgment
+from verify.grading.judgments import Judgment
+from verify.operations.case import Case
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from math import prod
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
-from verify.operation import Domain
+from verify.operations.case import Case
+from verify.operations.operation import Domain
 
 Axes = tuple[tuple[int, int], ...]
 """One dimension of a matrix problem, as the (argument, axis) pairs that must have its size."""

@@ -8,8 +8,8 @@ import numpy as np
 from spec.arithmetic import Array
 from verify.diagnosis import probes
 from verify.diagnosis.evidence import CONTRAST, Evidence, Explanation, Role, always, listed
-from verify.judging.extent import Extent
-from verify.judging.grading import Judgment, may_be_pivots
+from verify.grading.extent import Extent
+from verify.grading.judgments import Judgment, may_be_pivots
 
 _TRIVIAL = 4
 """Many faults vanish in rows or problems shorter than this, so being right there says nothing."""

@@ -12,11 +12,11 @@ from spec.formulas.matrices import centered
 from spec.formulas.norms import l2_norm, variance
 from spec.formulas.probabilities import log_softmax, softmax
 from spec.formulas.transformer import scores
-from verify.case import Case
 from verify.diagnosis.arithmetic import at_least_float32, evaluated
 from verify.diagnosis.mistakes import EPSILONS
 from verify.diagnosis.models import Model
 from verify.operations import OPERATIONS
+from verify.operations.case import Case
 from verify.oracle.arithmetics import FLOATS
 
 

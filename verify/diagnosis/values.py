@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
 from verify.diagnosis.evidence import CONTRAST, Evidence, Explanation, Role, always, listed
 from verify.diagnosis.probes import ELEMENTS, changed
 from verify.dtypes import DTYPES
-from verify.judging.grading import Judgment
-from verify.operation import Domain, Layout
+from verify.grading.judgments import Judgment
+from verify.operations.case import Case
+from verify.operations.operation import Domain, Layout
 
 
 def ordinary_inputs(e: Evidence) -> Explanation | None:

@@ -5,7 +5,7 @@ from numbers import Real
 
 from verify.errors import UsageError
 from verify.formulas.model import formula_for
-from verify.operation import Operation
+from verify.operations.operation import Operation
 
 
 def operation_for(text: str, scale: float | None = None) -> Operation:

@@ -16,7 +16,7 @@ from verify.formulas.evaluation import NEGLIGIBLE, SCREENING, at_infinity, insid
 from verify.formulas.graph import Node, X, multiply, steps
 from verify.formulas.intervals import Interval, enclose
 from verify.formulas.parsing import parse
-from verify.operation import Bound
+from verify.operations.operation import Bound
 from verify.oracle.arb import ARB
 from verify.oracle.arithmetics import Floats
 from verify.oracle.derived import natural_scale

@@ -1,1 +1,1 @@
-"""The one judge: true values, the verdict rule, and the findings that follow from them."""
+"""The judge. It knows results, truths and limits, and nothing of operations or frameworks."""

@@ -1,118 +1,120 @@
-"""Chooses the oracle for each item: the float64 reference where it can decide, and else Arb."""
+"""What is wrong with each entry of a result, given the truth and the error to expect."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
-from verify.errors import positive_number
-from verify.judging.grading import Judgment, Symptom, excused, grade
-from verify.judging.truth import Rule, Truth, exact_truth, plain_truth, screened_truth
-
-T = TypeVar("T")
-
-LONG_ROW = 64
-"""From this length on the reference screens float64 too, where it clears an error only if that is
-under half of what is allowed."""
-_MANY_ROWS = 2**15
-_MOST_IN_ARB = 2**12
+from verify.dtypes import Dtype
+from verify.findings import Example, Finding, Verdict
+from verify.judging.typical import Limits
 
 
-class ScreenMisled(Exception):
-    """Arb contradicts the reference, so the work must be done again without it."""
+class Symptom(IntEnum):
+    """Several entries together show the last of these that applies to any of them."""
+
+    NONE = 0
+    RELATIVE_ACCURACY = 1
+    NAN_AT_INFINITE_SLOPE = 2
+    INVARIANT = 3
+    INACCURATE = 4
+    INFINITY = 5
+    NAN = 6
 
 
-@dataclass(frozen=True)
-class Judge:
-    budget: float | None = None
-    screens: bool = True
+# The kind of finding for each symptom in the working range, and last the kind for any outside it.
+KINDS: tuple[tuple[str, Verdict], ...] = (
+    ("", "pass"),
+    ("relative-accuracy", "warn"),
+    ("infinite-slope", "warn"),
+    ("invariant", "fail"),
+    ("inaccurate", "fail"),
+    ("infinity", "fail"),
+    ("nan", "fail"),
+    ("outside-working-range", "warn"),
+)
+SUMMARIES = {
+    Symptom.RELATIVE_ACCURACY: "loses relative accuracy, though its absolute error is small",
+    Symptom.NAN_AT_INFINITE_SLOPE: "is NaN at a zero, where the true slope is infinite",
+    Symptom.INACCURATE: "is off by more than the allowed error",
+    Symptom.INFINITY: "is infinite where it should not be",
+    Symptom.NAN: "is NaN",
+}
 
-    def __post_init__(self) -> None:
-        if self.budget is not None:
-            positive_number("budget", self.budget)
 
-    def presiding_over(self, work: Callable[["Judge"], T]) -> T:
-        """Does the work, and again by Arb alone if the reference proves unreliable."""
-        try:
-            return work(self)
-        except ScreenMisled:
-            return work(replace(self, screens=False))
+def symptoms(result: Array, is_gross: Array, is_steep: Any = False) -> Array:
+    """The symptom of each entry, supposing that it is outside the allowed error."""
+    return np.select(
+        [is_steep, np.isnan(result), np.isinf(result), is_gross],
+        [Symptom.NAN_AT_INFINITE_SLOPE, Symptom.NAN, Symptom.INFINITY, Symptom.INACCURATE],
+        Symptom.RELATIVE_ACCURACY,
+    )
 
-    def rule(self, case: Case) -> Rule:
-        return Rule(case, self.budget or case.dtype.budget)
 
-    def __call__(self, case: Case, got: Array) -> Judgment:
-        """Judge `got`, a float64 table of results with a row for each item."""
-        judgment = self._as_given(case, got)
-        if case.dtype.floor < case.dtype.smallest_normal:
-            return judgment
-        # Hardware may read a subnormal input as zero.
-        wrong = np.flatnonzero((judgment.symptom > Symptom.NONE) & ~case.in_working_range)
-        if not wrong.size:
-            return judgment
-        flushed, changed = case.take(wrong).flushed()
-        forgiven = changed & ~flushed.judgeable
-        again = np.flatnonzero(changed & flushed.judgeable)
-        if again.size:
-            forgiven[again] = self._as_given(flushed.take(again), got[wrong[again]]).symptom == 0
-        return excused(judgment, wrong[forgiven])
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """`error` is signed. It is infinite for a NaN, and 0 where the truth is unknown (NaN)."""
 
-    def confirm(self, judgment: Judgment) -> Judgment:
-        """The same results judged by Arb, which must agree.
+    result: Array
+    truth: Array
+    dtype: Dtype
+    error: Array
+    limits: Limits
 
-        For a large item, it is enough that the formula in float64 agrees with the reference.
-        """
-        case = judgment.case
-        if not self.may_screen(case):
-            return judgment
-        if case.size > _MOST_IN_ARB * case.count and (plain := plain_truth(case)):
-            screened = screened_truth(case)
-            with np.errstate(invalid="ignore"):
-                if (
-                    screened
-                    and not (np.abs(plain.high - screened.high) > judgment.allowed / 4).any()
-                ):
-                    return judgment
-        exact = replace(self, screens=False)(judgment.case, judgment.got)
-        if not np.array_equal(exact.symptom, judgment.symptom):
-            raise ScreenMisled
-        return exact
+    @property
+    def excess(self) -> Array:
+        return np.abs(self.error) / self.limits.allowed
 
-    def may_screen(self, case: Case) -> bool:
-        operation = case.operation
-        reference = operation.reference if case.upstream is None else operation.reference_vjp
-        large = case.terms_summed >= LONG_ROW or (case.terms_summed and case.count >= _MANY_ROWS)
-        # With no bound, the limits come from the formula, so it may stand in for a reference.
-        stands_in = not case.is_bounded and large
-        coarse = case.dtype.bits < 64 or large
-        return bool(self.screens and coarse and (reference or stands_in))
+    def findings(self, name: str, inputs: dict[str, Any]) -> Iterator[Finding]:
+        """One for each symptom, gravest first, with its entry that is furthest off."""
+        excess = self.excess
+        shown = symptoms(self.result, np.abs(self.error) > self.limits.lenient) * (excess > 1)
+        for symptom in map(Symptom, np.unique(shown[shown > 0])[::-1]):
+            at = np.unravel_index(np.where(shown == symptom, excess, 0).argmax(), excess.shape)
+            tables = self.result, self.truth, self.limits.allowed
+            worst = Example(
+                (*inputs.values(),), None, *tables, None, (*map(int, at),), float(excess[at])
+            )
+            yield Finding(
+                **vars(worst),
+                operation=name,
+                verdict=KINDS[symptom][1],
+                kind=KINDS[symptom][0],
+                check="value",
+                dtype=self.dtype.name,
+                arguments=(*inputs,),
+                summary=f"The result {SUMMARIES[symptom]}.",
+                count=int(np.count_nonzero(shown == symptom)),
+                worst=worst,
+            )
 
-    def _as_given(self, case: Case, got: Array) -> Judgment:
-        truth = screened_truth(case) if self.may_screen(case) else None
-        if truth is None:
-            return self._exactly(case, got)
-        rule = self.rule(case)
-        doubt = 2 if case.dtype.bits == 64 else 1 + 2.0**-20
-        judgment = grade(rule, got, truth, rule.allowance(truth.high), doubt)
-        unsettled = ~judgment.settled
-        if case.dtype.bits == 64:
-            unsettled |= (judgment.symptom > Symptom.NONE) & ~case.in_working_range
-        items = np.flatnonzero(unsettled)
-        if not items.size:
-            return judgment
-        return judgment.updated(items, self._exactly(case.take(items), got[items]))
 
-    def _exactly(self, case: Case, got: Array) -> Judgment:
-        rule, truth = self.rule(case), exact_truth(case)
-        judgment = grade(rule, got, truth, rule.allowance(truth.high), 1)
-        # At the ends of float64 a bound can underflow unnoticed. No bound excuses a NaN.
-        shaky = ~judgment.settled | ((case.dtype.bits == 64) & ~case.in_working_range)
-        items = np.flatnonzero(shaky & (judgment.excess > 1) & (judgment.symptom < Symptom.NAN))
-        if not items.size:
-            return judgment
-        rule, truth = self.rule(case.take(items)), Truth(truth.high[items], truth.low[items])
-        allowance = rule.allowance(truth.high, wide=True)
-        return judgment.updated(items, grade(rule, got[items], truth, allowance, 1))
+def judge(
+    result: Array,
+    truth: Array,
+    dtype: Dtype,
+    limits: Limits,
+    typical: Callable[[Array], Limits] | None = None,
+    *,
+    remainder: Any = 0.0,
+    overflow: Any = None,
+) -> Assessment:
+    """Judges a tensor of any shape, held as float64.
+
+    `typical(error)` gives the limits that replace `limits`. It is called with the error because
+    they depend on its pattern, and because a small one needs no simulation. `remainder` is the part
+    of the truth that float64 cannot hold. Infinity is right where the truth may pass `overflow`.
+    """
+    with np.errstate(all="ignore"):
+        error = result - truth - remainder
+        if not np.isfinite(error).all():
+            may_overflow = np.abs(truth) + limits.allowed > (
+                dtype.largest if overflow is None else overflow
+            )
+            reaches = may_overflow & (result == np.sign(truth) * np.inf)
+            error = np.where(reaches | (result == truth) | np.isnan(truth), 0, error)
+            error = np.where(np.isnan(error), np.inf, error)
+        return Assessment(result, truth, dtype, error, typical(error) if typical else limits)

@@ -6,7 +6,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.dtypes import Dtype
-from verify.judging.findings import Section
+from verify.findings import Section
 
 COARSE = {16: 2.0**-4, 32: 2.0**-11, 64: 2.0**-11}
 """By the dtype's bits: a result this much too large or too small throughout never passes."""

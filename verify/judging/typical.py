@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spec.arithmetic import Array
+from verify.dtypes import Dtype
 
 ENTRY_LIMIT = 16
 """In spreads. One rounding is under 2, and a sum of many is near normal, so this leaves room for
@@ -16,6 +17,17 @@ a spread that a few runs underestimate, and for a method with more steps than th
 RMS_LIMIT, FEW_ENTRIES = 2, 8
 """The root mean square of k independent errors may be 2 + 8 / √k spreads."""
 BIAS_LIMIT = RMS_LIMIT + FEW_ENTRIES
+
+
+class Limits(NamedTuple):
+    """Beyond `allowed` an error warns, and beyond `lenient` it fails. Both are always finite.
+
+    `for_scaling` is what `lenient` would be if the result were the truth times a constant.
+    """
+
+    allowed: Array
+    lenient: Array
+    for_scaling: Array
 
 
 def rms(x: Array, axis: int = -1) -> Array:
@@ -64,9 +76,6 @@ class Spread(NamedTuple):
     def scaled(self, factor: float) -> "Spread":
         return self._replace(entries=self.entries * factor, bias=self.bias * factor)
 
-    def widened(self, by: Array) -> "Spread":
-        return self._replace(entries=np.hypot(self.entries, by))
-
     def limit(self, error: Array, truth: Array, sure: Array = 0.0) -> Array:
         """The error allowed in each entry, for errors in the pattern of the signed `error`.
 
@@ -88,3 +97,20 @@ class Spread(NamedTuple):
         by_entry = np.fmin.reduce((sure + ENTRY_LIMIT * self.entries) / np.abs(truth), axis=-1)
         by_bias = BIAS_LIMIT * self.bias + bias(np.copysign(sure, truth), truth)
         return np.where(truth.any(axis=-1), np.fmin(by_entry, by_bias[:, 0]), np.inf)
+
+    def limits(
+        self, dtype: Dtype, truth: Array, error: Array, sure: Array, leeway: Array, row: int
+    ) -> Limits:
+        """An error within `sure` always passes, and one within `sure + leeway` at most warns.
+
+        So does one that passes with the spread widened by a quarter of a rounding of its row, which
+        has `row` entries. Otherwise the tail of a function would fail against itself.
+        """
+        rows = rms(truth.reshape(len(truth), -1, row))
+        rows = np.repeat(np.where(rows > 0, rows, rms(truth)[:, None]), row, axis=-1)
+        added = dtype.unit_roundoff / 4 * rows.reshape(truth.shape)
+        wide = self._replace(entries=np.hypot(self.entries, added))
+        failing = wide.limit(error, truth, sure + leeway)
+        scaling = wide.resolution(truth, sure + leeway)[:, None] * np.abs(truth)
+        allowed = np.fmin(self.limit(error, truth, sure), failing)
+        return Limits(allowed, failing, np.where(truth == 0, np.inf, scaling))

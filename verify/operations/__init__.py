@@ -1,8 +1,8 @@
 """The catalog of operations. Each module joins formulas, references and error models."""
 
 from verify.errors import unknown
-from verify.operation import Operation
 from verify.operations import activations, matrices, norms, probabilities, transformer
+from verify.operations.operation import Operation
 
 OPERATIONS: dict[str, Operation] = {
     operation.name: operation

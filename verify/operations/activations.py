@@ -7,8 +7,8 @@ import numpy as np
 
 from spec.arithmetic import Arithmetic, Array
 from spec.formulas import activations as formulas
-from verify.operation import Bound, Invariant, Layout
 from verify.operations.common import adds_up, between, builtin
+from verify.operations.operation import Bound, Invariant, Layout
 from verify.oracle.arithmetics import Floats
 
 _ROOT_TWO_OVER_PI = math.sqrt(2 / math.pi)

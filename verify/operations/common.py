@@ -7,7 +7,7 @@ import numpy as np
 
 import reference
 from spec.arithmetic import Array
-from verify.operation import Invariant, Operation
+from verify.operations.operation import Invariant, Operation
 
 
 def builtin(formula: Callable[..., Array], **fields: Any) -> Operation:

@@ -10,10 +10,10 @@ import numpy as np
 from spec.arithmetic import Arithmetic, Array
 from spec.formulas import matrices as formulas
 from spec.formulas.norms import l2_norm
-from verify.operation import Bound, Domain, Layout, Problems
+from verify.operations import problems as generate
 from verify.operations.common import NON_NEGATIVE, SUMS_TO_ONE, builtin
+from verify.operations.operation import Bound, Domain, Layout, Problems
 from verify.oracle.arithmetics import FLOATS
-from verify.search import matrices as generate
 
 
 def _penalized_bound(m: Arithmetic, w: Array, X: Array, y: Array, penalty: Array) -> Bound:

@@ -9,8 +9,8 @@ import numpy as np
 
 from spec.arithmetic import Arithmetic, Array
 from spec.formulas import norms as formulas
-from verify.operation import Bound, Domain, Invariant, Layout
 from verify.operations.common import NON_NEGATIVE, between, builtin
+from verify.operations.operation import Bound, Domain, Invariant, Layout
 
 
 def _mean_square_bound(m: Arithmetic, slack: float, y: Array, d: Array, size: Array) -> Bound:

@@ -12,8 +12,8 @@ from reference.operations import probabilities as unchecked
 from spec.arithmetic import Arithmetic, Array
 from spec.formulas import probabilities as formulas
 from spec.formulas.activations import sigmoid
-from verify.operation import Bound, Domain, Layout
 from verify.operations.common import NON_NEGATIVE, SUMS_TO_ONE, between, builtin
+from verify.operations.operation import Bound, Domain, Layout
 
 
 def _size(m: Arithmetic, x: Array) -> Array:

@@ -8,8 +8,8 @@ from spec.arithmetic import Arithmetic, Array
 from spec.formulas import transformer as formulas
 from spec.formulas.probabilities import log_softmax
 from verify.dtypes import Dtype
-from verify.operation import Bound, Domain, Layout, Problems
 from verify.operations.common import builtin
+from verify.operations.operation import Bound, Domain, Layout, Problems
 
 
 def _weights(m: Arithmetic, slack: float, q: Array, k: Array) -> tuple[Array, Array]:

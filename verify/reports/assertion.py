@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 
-from verify.judging.findings import Finding, Report
+from verify.findings import Finding, Report
 from verify.reports.audit import describe
 from verify.reports.quoting import one_line, printable
 

@@ -9,12 +9,12 @@ import numpy as np
 from rich.text import Text
 
 from verify.dtypes import DTYPES
-from verify.judging.findings import Example, Finding, Report, Section
-from verify.reports.arrays import as_glance, as_number
+from verify.findings import Example, Finding, Report, Section
+from verify.literals import as_glance, as_number
 from verify.reports.coverage import coverage_paragraphs
-from verify.reports.files import SCHEMA, json_bytes, versions, writer
-from verify.reports.paths import FilePath
 from verify.reports.quoting import one_line, printable, quoted
+from verify.system.files import SCHEMA, json_bytes, versions, writer
+from verify.system.paths import FilePath
 
 COLORS = {"pass": "green", "warn": "yellow", "fail": "red"}
 _LONGEST_REPRODUCER = 6000

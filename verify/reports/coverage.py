@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from verify.judging.findings import Report
+from verify.findings import Report
 
 
 def coverage_paragraphs(report: Report) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from verify.operation import Layout, Operation
+from verify.operations.operation import Layout, Operation
 
 RULE = (
     "allowed = budget u (|y| + sensitivity) + n min(u, 2^-24) terms + floor, for the true result y,"

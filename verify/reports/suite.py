@@ -14,10 +14,10 @@ from rich.text import Text
 
 from spec.claim import Claim, Pitfall, Status
 from spec.lemmas import Lemma
-from verify.reports.files import SCHEMA, versions
-from verify.reports.steps import ShownStep
 from verify.suite import catalog
 from verify.suite.runner import Outcome
+from verify.suite.steps import ShownStep
+from verify.system.files import SCHEMA, versions
 
 _SECTIONS = {"claims": Claim, "pitfalls": Pitfall, "lemmas": Lemma}
 _MARKS = {True: ("checked", "green"), False: ("FALSE", "red"), None: ("undecided", "yellow")}

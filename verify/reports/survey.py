@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from verify.judging.findings import VERDICTS, Finding, Section
+from verify.findings import VERDICTS, Finding, Section
 from verify.reports.audit import COLORS, describe, finding_record, section_record
-from verify.reports.files import SCHEMA, json_bytes, source_digest, versions, writer
-from verify.reports.paths import FilePath
 from verify.reports.quoting import one_line, printable
 from verify.surveying.baseline import Baseline
 from verify.surveying.results import Cell, Comparison, Survey
+from verify.system.files import SCHEMA, json_bytes, source_digest, versions, writer
+from verify.system.paths import FilePath
 
 SHORT_DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _MARKS = {"pass": "ok", "warn": "warn", "fail": "FAIL", "unsupported": "n/a", "error": "ERROR"}

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
-from verify.contract import Contract
 from verify.dtypes import Dtype
-from verify.operation import Domain, Layout, Operation, users_code
+from verify.operations.case import Case
+from verify.operations.contract import Contract
+from verify.operations.operation import Domain, Layout, Operation, users_code
 from verify.search import elements, rows
 from verify.search.source import Shape, Source
 

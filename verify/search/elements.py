@@ -7,7 +7,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.dtypes import Dtype
-from verify.operation import Domain
+from verify.operations.operation import Domain
 from verify.search.source import Shape, Source
 
 _BANDS = ((1e-9, 1e-3), (1e-3, 1), (1, 10), (10, 100), (100, 1e4))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.operation import Domain
+from verify.operations.operation import Domain
 from verify.search.source import Shape, Source
 
 Pattern = Callable[[Source, Shape], Array]

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
-from verify.operation import Domain
+from verify.operations.case import Case
+from verify.operations.operation import Domain
 
 Change = Callable[[Case], Case]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.contract import Contract
 from verify.dtypes import Dtype
-from verify.operation import Domain
+from verify.operations.contract import Contract
+from verify.operations.operation import Domain
 
 Shape = tuple[int, ...]
 

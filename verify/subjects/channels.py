@@ -11,7 +11,7 @@ from verify.processes.worker import NoAnswer, Worker
 from verify.subjects.host import Refusal
 from verify.subjects.host.calling import Host, raised
 from verify.subjects.host.serving import serve
-from verify.underflow import callers_underflow
+from verify.system.underflow import callers_underflow
 
 _LONGEST_WAIT = 2e6
 """Seconds. The system's timers overflow soon after."""

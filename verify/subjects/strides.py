@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.case import Case
+from verify.operations.case import Case
 
 CONTIGUOUS = "contiguous"
 LAYOUTS = ("transposed", "stepped", "padded", "expanded")

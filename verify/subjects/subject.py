@@ -10,10 +10,10 @@ import numpy as np
 
 import reference
 from spec.arithmetic import Array
-from verify.case import Case
 from verify.dtypes import DTYPES
 from verify.errors import UsageError, positive_number, unknown
-from verify.operation import Operation
+from verify.operations.case import Case
+from verify.operations.operation import Operation
 from verify.processes.worker import NoAnswer
 from verify.subjects.channels import InProcess, InWorker
 from verify.subjects.host.compiling import was_compiling

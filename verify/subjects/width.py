@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from verify.case import Case
+from verify.operations.case import Case
 from verify.subjects.subject import Subject
 
 _WIDEST = 2**17

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from verify.case import Case
 from verify.dtypes import DTYPES, Dtype
-from verify.operation import Domain, Operation
 from verify.operations import OPERATIONS
+from verify.operations.case import Case
+from verify.operations.operation import Domain, Operation
 from verify.suite.inputs import Floats
 
 FLOAT64 = DTYPES["float64"]

@@ -9,7 +9,7 @@ from typing import Any
 import hypothesis
 from hypothesis.strategies import SearchStrategy, fixed_dictionaries
 
-from verify.reports.code import call_as_code
+from verify.suite.code import call_as_code
 from verify.suite.expect import tallied
 
 THOROUGH_FACTOR = 10

@@ -15,7 +15,7 @@ from spec.prover.gradients import gradient_of
 from spec.prover.indices import shape_of
 from spec.steps import Derived
 from verify.errors import UsageError, positive_number
-from verify.reports.board import as_text
+from verify.suite.board import as_text
 from verify.suite.gradient_code import Code, Untraceable
 from verify.suite.tracing import has_rounded_constant
 

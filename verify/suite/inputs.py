@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from verify.search.matrices import conditioned, orthonormal
+from verify.operations.problems import conditioned, orthonormal
 
 __all__ = ["Floats", "arrays", "conditioned", "orthonormal", "reals", "seeds", "vectors"]
 

@@ -11,9 +11,9 @@ from spec.prover import Decision, examine
 from spec.prover.deadline import SECONDS, OutOfTime, time_limit
 from spec.steps import Every, Let, Refute, Step
 from verify.processes.pool import mapper
-from verify.reports.steps import ShownStep, shown
 from verify.suite import catalog
 from verify.suite.check import Check, CheckResult
+from verify.suite.steps import ShownStep, shown
 
 
 @dataclass(frozen=True)

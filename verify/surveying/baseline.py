@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from verify.errors import UsageError
-from verify.judging.findings import VERDICTS, Verdict, worst_of
-from verify.operation import Layout
+from verify.findings import VERDICTS, Verdict, worst_of
 from verify.operations import OPERATIONS
-from verify.reports.files import SCHEMA, strict
+from verify.operations.operation import Layout
+from verify.system.files import SCHEMA, strict
 
 Place = tuple[str, ...]
 _CELL = ("library", "operation", "dtype")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from verify.judging.findings import VERDICTS
+from verify.findings import VERDICTS
 from verify.surveying.baseline import Baseline, Check, Place
 from verify.surveying.results import Change, Comparison
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from verify.judging.findings import Finding, Report, Section, Verdict, worst_of
+from verify.findings import Finding, Report, Section, Verdict, worst_of
 
 
 @dataclass(frozen=True)

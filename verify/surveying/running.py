@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from verify.auditing import _listed
+from verify.auditing.audits import _listed
 from verify.dtypes import DTYPES, dtype_named
 from verify.errors import UsageError, positive_number, unknown, whole_number
 from verify.operations import OPERATIONS, operation_named

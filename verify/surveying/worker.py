@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import metadata
 from multiprocessing.connection import Connection
 
-from verify.auditing import NothingJudged, audit
+from verify.auditing.audits import NothingJudged, audit
 from verify.errors import UsageError
 from verify.surveying.bindings import Bindings
 from verify.surveying.results import Cell, Library

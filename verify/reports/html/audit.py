@@ -1,6 +1,6 @@
 """The page of `dlverify audit` and `dlverify check`."""
 
-from verify.judging.findings import Report
+from verify.findings import Report
 from verify.reports.html.pages import render
 from verify.reports.html.plots import plots_of
 

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from verify import __version__
-from verify.judging.findings import Finding
+from verify.findings import Finding
 from verify.reports.audit import describe, peak_lines
 from verify.reports.html.notation import typeset_text
 from verify.reports.quoting import one_line, printable, quoted

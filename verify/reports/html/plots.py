@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from spec.arithmetic import Array
 from verify.dtypes import DTYPES, WORKING_LIMIT
-from verify.judging.findings import VERDICTS, Section, Verdict
+from verify.findings import VERDICTS, Section, Verdict
 from verify.reports.html.scales import RAIL, InputScale, LogScale
 
 # The marks are rasterized, so their colors suit both themes. The shapes differ as well.

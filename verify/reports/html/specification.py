@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from spec.claim import Status
-from verify.reports.files import versions
 from verify.reports.html.pages import render
 from verify.reports.suite import by_chapter
 from verify.suite import catalog
 from verify.suite.runner import Outcome
+from verify.system.files import versions
 
 _MEANINGS = {
     Status.PROVED: "SymPy checked every step, for all sizes.",

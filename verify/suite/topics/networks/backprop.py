@@ -13,10 +13,10 @@ import reference
 from spec.networks import backprop as spec
 from verify.oracle.arithmetics import FLOATS, FUNCTIONS, Objects
 from verify.oracle.derivatives import AUTOGRAD
-from verify.oracle.flow_graphs import RULES, Graph, Node, Plan, build, plans
 from verify.oracle.precise import precisely
 from verify.suite.check import check
 from verify.suite.expect import expect, expect_close, expect_gradient
+from verify.suite.flow_graphs import RULES, Graph, Node, Plan, build, plans
 from verify.suite.inputs import Floats, seeds
 
 SHAPES = ((2, 3), (3,), (2, 1), (3, 3), ())

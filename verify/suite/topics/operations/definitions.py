@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 import reference
 from spec.operations import definitions as spec
-from verify.case import Case
 from verify.dtypes import DTYPES
-from verify.judging.truth import Rule
-from verify.operation import Domain, Operation, as_tuple
+from verify.grading.truth import Rule
 from verify.operations import OPERATIONS
+from verify.operations.case import Case
+from verify.operations.operation import Domain, Operation, as_tuple
 from verify.oracle.arithmetics import FLOATS
 from verify.oracle.derivatives import autograd_gradient, difference_gradient
 from verify.oracle.precise import MPMATH, to_floats

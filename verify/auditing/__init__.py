@@ -1,0 +1,1 @@
+"""Audits: the search run on a subject, sweeps, given results, and the file exchange."""

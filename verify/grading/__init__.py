@@ -1,0 +1,1 @@
+"""The judge applied to an operation's cases: their truth, their limits, and what was seen."""

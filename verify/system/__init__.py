@@ -1,0 +1,1 @@
+"""The state of the process and of files, which every layer may need."""
