@@ -19,12 +19,14 @@ from browser import chromium
 import verify
 from spec.claim import Status
 from verify.cli import main
-from verify.findings import Peak, Report, Samples, Section
+from verify.findings import Peak, Samples, Section
+from verify.reports.audit import Report
 from verify.reports.html import audit_page, specification_page, survey_page
 from verify.reports.html.plots import band, plots_of, shares_of
 from verify.reports.html.scales import RAIL, InputScale, LogScale
+from verify.reports.survey import Survey
 from verify.suite import runner
-from verify.surveying.results import Cell, Change, Comparison, Library, Survey, TradeOff
+from verify.surveying.results import Cell, Change, Comparison, Library, TradeOff
 
 MARKUP = "</pre></title><b id='planted'>$\\frac{$ {{ 7 * 7 }} &amp;</b>"
 WORKING = (2.0**-40, 2.0**40)

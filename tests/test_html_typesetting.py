@@ -15,11 +15,11 @@ from sympy.stats.rv import RandomSymbol
 pytest.importorskip("jinja2")
 pytest.importorskip("matplotlib")
 
-from verify.reports.html.formulas import Formula
-from verify.reports.html.mathml import typeset_value
-from verify.reports.html.notation import typeset_text
 from verify.suite import catalog
 from verify.suite.steps import _formula
+from verify.suite.typesetting.formulas import Formula
+from verify.suite.typesetting.mathml import typeset_value
+from verify.suite.typesetting.notation import typeset_text
 
 a, b, c, n = sp.symbols("a b c n")
 A, B = sp.MatrixSymbol("A", n, n), sp.MatrixSymbol("B", n, n)

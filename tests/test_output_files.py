@@ -228,6 +228,6 @@ def test_a_report_does_not_replace_standard_output():
 
 
 def test_a_fault_of_our_own_is_no_verdict(monkeypatch):
-    monkeypatch.setattr("verify.auditing.audits.audit", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("verify.api.audits.audit", lambda *_, **__: 1 / 0)
     result = command(*AUDIT)
     assert (result.exit_code, "ZeroDivisionError" in result.output) == (2, True)

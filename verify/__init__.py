@@ -6,26 +6,26 @@ Names are imported on first use, so that the command starts quickly.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from verify.system import __version__ as __version__
 from verify.system.siblings import require_own_packages
 from verify.system.underflow import with_gradual_underflow
 
 if TYPE_CHECKING:
     from verify import strategies
-    from verify.auditing.accuracy import assert_accurate
-    from verify.auditing.audits import assert_conforms, audit
-    from verify.auditing.exchange import check, export
+    from verify.api.accuracy import assert_accurate
+    from verify.api.audits import assert_conforms, audit, check
+    from verify.api.claims import assert_holds
+    from verify.api.surveys import survey
+    from verify.auditing.exchange.exporting import export
     from verify.errors import UsageError
-    from verify.findings import Example, Finding, Report, Section
+    from verify.findings import Example, Finding, Section
     from verify.operations import OPERATIONS
     from verify.operations.operation import Bound, Domain, Invariant, Layout, Operation, Problems
+    from verify.reports.audit import Report
+    from verify.reports.survey import Survey
     from verify.suite.check import numerical_check
     from verify.suite.expect import expect, expect_close
     from verify.suite.gradients import GradientReport, check_gradient
-    from verify.suite.own import assert_holds
-    from verify.surveying.results import Survey
-    from verify.surveying.running import survey
-
-__version__ = "0.1.0"
 
 __all__ = [
     "OPERATIONS",
@@ -57,19 +57,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "auditing.accuracy": ["assert_accurate"],
-    "auditing.audits": ["assert_conforms", "audit"],
+    "api.accuracy": ["assert_accurate"],
+    "api.audits": ["assert_conforms", "audit", "check"],
+    "api.claims": ["assert_holds"],
+    "api.surveys": ["survey"],
+    "auditing.exchange.exporting": ["export"],
     "errors": ["UsageError"],
-    "auditing.exchange": ["check", "export"],
-    "findings": ["Example", "Finding", "Report", "Section"],
-    "operations.operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
+    "findings": ["Example", "Finding", "Section"],
     "operations": ["OPERATIONS"],
+    "operations.operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
+    "reports.audit": ["Report"],
+    "reports.survey": ["Survey"],
     "suite.check": ["numerical_check"],
     "suite.expect": ["expect", "expect_close"],
     "suite.gradients": ["GradientReport", "check_gradient"],
-    "suite.own": ["assert_holds"],
-    "surveying.results": ["Survey"],
-    "surveying.running": ["survey"],
 }
 
 require_own_packages()

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -31,3 +32,14 @@ def whole_number(name: str, value: object, *, least: int) -> None:
 def positive_number(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise UsageError(f"{name} must be a positive, finite number, not {value!r}.")
+
+
+def listed(name: str, values: Any) -> list[Any]:
+    if values is None:
+        return []
+    found = (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+    if not found:
+        raise UsageError(f"{name} is empty, so nothing would be judged.")
+    return found

@@ -110,8 +110,8 @@ class Section:
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
-    """`str(report)` is the text that the command prints."""
+class AuditResult:
+    """What an audit found."""
 
     operation: str
     subject: str
@@ -142,11 +142,6 @@ class Report:
     @property
     def judged(self) -> int:
         return sum(section.judged for section in self.sections)
-
-    def __str__(self) -> str:
-        from verify.reports.audit import as_text
-
-        return as_text(self).plain
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict} {self.operation}: {len(self.findings)} findings>"

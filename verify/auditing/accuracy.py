@@ -1,7 +1,6 @@
-"""`assert_accurate`: judging a result that is already computed, a block at a time."""
+"""Judging a result that is already computed, a block at a time."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,40 +13,26 @@ from spec.arithmetic import Array
 from verify.diagnosis.conclusion import Investigator, conclude
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError
-from verify.findings import Report, Section
+from verify.findings import AuditResult, Section
 from verify.grading.grader import Grader
 from verify.grading.ledger import Ledger
 from verify.grading.long_rows import LONGEST_HELD, Unfit, judge_long_rows
-from verify.operations import operation_named
 from verify.operations.case import Case
 from verify.operations.operation import Domain, Layout, Operation, users_code
 from verify.subjects.host.frameworks import as_numpy, is_real
-from verify.system.underflow import with_gradual_underflow
 
 _BLOCK = 2**16
 """Values judged at once: few enough for the temporaries to stay in the cache."""
 
 
-@with_gradual_underflow
-def assert_accurate(
-    operation: str | Operation,
+def judge_result(
+    operation: Operation,
     inputs: Sequence[Any],
     result: Any,
-    *,
-    dtype: Any = None,
-    params: Mapping[str, float] | None = None,
-    budget: float | None = None,
-    strict: bool = False,
-) -> Report:
-    """Assert that `result` is `operation` of `inputs`, by the verdict rule.
-
-    `inputs` lists the arguments: arrays, tensors or lists. The precision asked for is that of
-    the narrowest floating input, or of the result if the inputs are lists; `dtype` overrides it.
-    Raises AssertionError with the report on a failure (or a warning, if `strict`), and
-    `UsageError` if nothing could be judged.
-    """
-    __tracebackhide__ = True  # pytest then points at the caller
-    operation = operation_named(operation).with_parameters(params or {})
+    dtype: Any,
+    budget: float | None,
+    strict: bool,
+) -> AuditResult:
     args = checked_inputs(operation, inputs)
     got = _real(result, "the result")
     typed = [x for x, given in zip(args, inputs, strict=True) if hasattr(given, "dtype")]
@@ -65,7 +50,7 @@ def assert_accurate(
         f"{skipped:,} values were not judged: their inputs are NaN or not in the domain, or"
         " rounding could explain any result there."
     ]
-    report = Report(
+    return AuditResult(
         operation.name,
         "a given result",
         (section,),
@@ -74,24 +59,6 @@ def assert_accurate(
         parameters=dict(operation.parameters),
         notes=tuple(notes[:skipped]),
     )
-    if not report.conforms:
-        raise AssertionError(str(report))
-    if not section.judged:
-        if section.notes:
-            _discard_example()
-        why = section.notes or [f"No input is in the domain of {operation.name}."]
-        raise UsageError(f"Nothing was judged. {why[0]}")
-    if skipped > section.judged:  # a passing assertion prints nothing, so the note would be lost
-        warnings.warn(notes[0], stacklevel=2)
-    return report
-
-
-def _discard_example() -> None:
-    """A Hypothesis test goes on to its next example, and fails if none can be judged."""
-    import hypothesis  # slow to import
-
-    if hypothesis.currently_in_test_context():
-        hypothesis.reject()
 
 
 def _judged(

@@ -2,9 +2,9 @@
 
 import click
 
-from verify import __version__
 from verify.cli import audit, claims, exchange, survey
 from verify.cli.common import Commands
+from verify.system import __version__
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,7 +10,7 @@ import click
 from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
 
 if TYPE_CHECKING:
-    from verify.findings import Report
+    from verify.findings import AuditResult
 
 
 def _pairs(
@@ -57,7 +57,7 @@ budget_option = click.option(
 strict_option = click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
 
 
-def finish(report: "Report") -> NoReturn:
+def finish(report: "AuditResult") -> NoReturn:
     from verify.reports.audit import as_text
 
     console().print(as_text(report), soft_wrap=True)
@@ -134,10 +134,10 @@ def audit(
     """
     if len(names) != (2 if options["formula"] is None else 1):
         raise click.UsageError("Give OP and TARGET, or --formula EXPR and TARGET.")
-    from verify.auditing import audits as auditing
+    from verify.api import audits
 
     with progress("Auditing", 1) as advance:
-        report = auditing.audit(
+        report = audits.audit(
             names[0] if len(names) == 2 else None,
             names[-1],
             dtypes=dtypes or None,

@@ -36,9 +36,9 @@ def export(operation: str | None, dtypes: tuple[str, ...], output: Path, **optio
         raise click.UsageError("Give either OP or --formula EXPR.")
     if len(dtypes) > 1:
         raise click.UsageError("A file holds one dtype. Export each to its own file.")
-    from verify.auditing import exchange
+    from verify.auditing.exchange import exporting
 
-    cases = exchange.export(operation, output, dtype=(*dtypes, "float32")[0], **options)
+    cases = exporting.export(operation, output, dtype=(*dtypes, "float32")[0], **options)
     first, arguments = next(iter(cases.items()))
     count = sum(array.size for case in cases.values() for array in case.values())
     names = ", ".join(f"{first}.{name}" for name in arguments)
@@ -64,6 +64,6 @@ def check(
     INPUTS comes from `dlverify export`. OUTPUTS is a safetensors file with one tensor for each
     case. Only values are judged, and nothing in either file is executed.
     """
-    from verify.auditing import exchange
+    from verify.api import audits
 
-    finish(exchange.check(inputs, outputs, json=json_path, html=html_path, **options))
+    finish(audits.check(inputs, outputs, json=json_path, html=html_path, **options))

@@ -58,11 +58,11 @@ def survey(
     dlverify survey scipy --save-baseline baseline.json
     dlverify survey scipy --baseline baseline.json
     """
+    from verify.api import surveys
     from verify.reports.survey import as_text
-    from verify.surveying import running
 
     with progress("Surveying", 1) as advance:
-        result = running.survey(
+        result = surveys.survey(
             libraries or None,
             dtypes=dtypes or None,
             operations=operations or None,

@@ -17,8 +17,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-import verify
 from verify.processes import child
+from verify.system import ROOT
 
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """Defaults for a worker's environment. JAX would take 75% of a GPU's memory in each process."""
@@ -65,10 +65,9 @@ class Worker:
         self._cancel = cancel or threading.Event()
         self._connection, theirs = multiprocessing.Pipe()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        root = Path(verify.__path__[0]).parent
         entry = (serve.__module__, serve.__name__, self._folder / "__init__.py" if isolated else "")
         with theirs:
-            arguments = map(str, (theirs.fileno(), os.getpid(), root, *entry))
+            arguments = map(str, (theirs.fileno(), os.getpid(), ROOT, *entry))
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-B", "-u", child.__file__, *arguments],
                 stdin=subprocess.DEVNULL,

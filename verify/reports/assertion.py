@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 
-from verify.findings import Finding, Report
+from verify.findings import AuditResult, Finding
 from verify.reports.audit import describe
 from verify.reports.quoting import one_line, printable
 
@@ -12,7 +12,7 @@ _WIDTH = 100
 _LONGEST_SCRIPT = 600
 
 
-def brief(report: Report) -> str:
+def brief(report: AuditResult) -> str:
     """About 15 lines."""
     finding = max(report.findings, key=_severity)
     title = f"{report.operation}: {report.subject}"

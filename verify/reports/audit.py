@@ -1,7 +1,7 @@
 """An audit's report, as text and as JSON."""
 
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
@@ -9,37 +9,25 @@ import numpy as np
 from rich.text import Text
 
 from verify.dtypes import DTYPES
-from verify.findings import Example, Finding, Report, Section
+from verify.findings import AuditResult, Example, Finding, Section
 from verify.literals import as_glance, as_number
 from verify.reports.coverage import coverage_paragraphs
 from verify.reports.quoting import one_line, printable, quoted
-from verify.system.files import SCHEMA, json_bytes, versions, writer
-from verify.system.paths import FilePath
+from verify.system.files import SCHEMA, versions
 
 COLORS = {"pass": "green", "warn": "yellow", "fail": "red"}
 _LONGEST_REPRODUCER = 6000
 _WIDTH = 100
 
 
-def report_writer(
-    json: FilePath | None,
-    html: FilePath | None,
-    command: str = "audit",
-    inputs: Iterable[FilePath] = (),
-) -> Callable[[Report], None]:
-    """`inputs` are the files that are read, which no report may replace."""
-    if html:
-        from verify.reports.html import audit_page
-    return writer(
-        {
-            "the JSON report": (json, lambda report: json_bytes(as_json(report, command))),
-            "the HTML report": (html, lambda report: audit_page(report).encode()),
-        },
-        inputs,
-    )
+class Report(AuditResult):
+    """`str(report)` is the text that the command prints."""
+
+    def __str__(self) -> str:
+        return as_text(self).plain
 
 
-def as_json(report: Report, command: str = "audit") -> dict[str, Any]:
+def as_json(report: AuditResult, command: str = "audit") -> dict[str, Any]:
     library = [report.framework] if report.framework in ("autograd", "jax", "torch") else []
     return {
         "schema": SCHEMA,
@@ -67,7 +55,7 @@ def finding_record(finding: Finding) -> dict[str, Any]:
     return heading | _fields(finding) | {"worst": _fields(finding.worst)}
 
 
-def as_text(report: Report) -> Text:
+def as_text(report: AuditResult) -> Text:
     """A fault that recurs in another dtype, or a warning beside a failure, is told briefly."""
     text = Text()
     how = [f for f in (report.framework, report.seed is not None and f"seed {report.seed}") if f]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from verify.findings import Report
+from verify.findings import AuditResult
 
 
-def coverage_paragraphs(report: Report) -> Iterator[str]:
+def coverage_paragraphs(report: AuditResult) -> Iterator[str]:
     sections = [section for section in report.sections if section.tried]
     shared: dict[tuple[str, ...], list[str]] = {}
     for statement in dict.fromkeys(text for section in sections for text in section.tried):

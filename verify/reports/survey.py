@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any
@@ -14,9 +14,8 @@ from verify.findings import VERDICTS, Finding, Section
 from verify.reports.audit import COLORS, describe, finding_record, section_record
 from verify.reports.quoting import one_line, printable
 from verify.surveying.baseline import Baseline
-from verify.surveying.results import Cell, Comparison, Survey
-from verify.system.files import SCHEMA, json_bytes, source_digest, versions, writer
-from verify.system.paths import FilePath
+from verify.surveying.results import Cell, Comparison, SurveyResult
+from verify.system.files import SCHEMA, source_digest, versions
 
 SHORT_DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _MARKS = {"pass": "ok", "warn": "warn", "fail": "FAIL", "unsupported": "n/a", "error": "ERROR"}
@@ -25,30 +24,21 @@ _CELL_WIDTH = 6
 _WIDTH = 100
 
 
-def survey_writer(
-    json: FilePath | None,
-    html: FilePath | None,
-    save_baseline: FilePath | None,
-    baseline: FilePath | None,
-) -> Callable[[Survey], None]:
-    """`baseline` is the one that is read, which no report may replace."""
-    if html:
-        from verify.reports.html import survey_page
-    return writer(
-        {
-            "the JSON report": (json, lambda survey: json_bytes(as_json(survey))),
-            "the HTML report": (html, lambda survey: survey_page(survey).encode()),
-            "the new baseline": (save_baseline, lambda survey: as_baseline(survey).as_file()),
-        },
-        [baseline],
-    )
+class Survey(SurveyResult):
+    """`str(survey)` is the text that the command prints.
+
+    An operation that a library does not offer has no cell.
+    """
+
+    def __str__(self) -> str:
+        return as_text(self).plain
 
 
-def as_baseline(survey: Survey) -> Baseline:
+def as_baseline(survey: SurveyResult) -> Baseline:
     return Baseline.of_report(as_json(survey))
 
 
-def as_json(survey: Survey) -> dict[str, Any]:
+def as_json(survey: SurveyResult) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "command": "survey",
@@ -95,7 +85,7 @@ def mark(cell: Cell | None) -> str:
     return _MARKS[cell.status] + "*" * cell.is_trade_off if cell else ""
 
 
-def as_text(survey: Survey) -> Text:
+def as_text(survey: SurveyResult) -> Text:
     """With a baseline, only the failures that are news are described."""
     text = Text()
     worse = {change.place for change in survey.comparison.worse} if survey.comparison else None
@@ -137,7 +127,7 @@ def _failure(found: list[tuple[Cell, Finding]]) -> Text:
     return text
 
 
-def _panels(survey: Survey) -> list[list[tuple[str, str]]]:
+def _panels(survey: SurveyResult) -> list[list[tuple[str, str]]]:
     """The columns in groups that fit the width, with no library split between two."""
     panels: list[list[tuple[str, str]]] = []
     for _, group in groupby(survey.columns, lambda column: column[0]):
@@ -148,7 +138,7 @@ def _panels(survey: Survey) -> list[list[tuple[str, str]]]:
     return panels
 
 
-def _matrix(survey: Survey, columns: list[tuple[str, str]]) -> Text:
+def _matrix(survey: SurveyResult, columns: list[tuple[str, str]]) -> Text:
     rows = {op: [survey.cell(name, op, d) for name, d in columns] for op in survey.operations}
     margin = max(map(len, rows)) + 2
     titles, heads, widths = "", "", []
@@ -173,7 +163,7 @@ def _matrix(survey: Survey, columns: list[tuple[str, str]]) -> Text:
     return text + "\n"
 
 
-def _remarks(survey: Survey) -> Iterator[str]:
+def _remarks(survey: SurveyResult) -> Iterator[str]:
     for library in survey.libraries:
         if library.problem:
             yield f"{library.name} was not surveyed. {one_line(library.problem)}"
@@ -204,7 +194,7 @@ def _comparison(comparison: Comparison) -> Text:
     return text.append("".join(f"  {one_line(note)}\n" for note in comparison.notes))
 
 
-def _summary(survey: Survey) -> Text:
+def _summary(survey: SurveyResult) -> Text:
     counts = Counter(cell.status for cell in survey.cells)
     tally = ", ".join(f"{counts[status]} {status}" for status in _MARKS if counts[status])
     totals = f"{tally} ({survey.judged:,} values judged, seed {survey.seed})."

@@ -105,7 +105,7 @@ def _given(step: Step) -> list[Any]:
 
 
 def _typeset(step: Step, names: Names) -> str:
-    from verify.reports.html import formulas, mathml  # needs the extra
+    from verify.suite.typesetting import formulas, mathml  # needs the extra
 
     formula = formulas.Formula()
     line = _formula(step, lambda value: formula.value(names.put_in(value)), mathml.typeset_words)

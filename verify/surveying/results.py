@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from verify.findings import Finding, Report, Section, Verdict, worst_of
+from verify.findings import AuditResult, Finding, Section, Verdict, worst_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Cell:
     dtype: str
     call: str
     status: str
-    report: Report | None = None
+    report: AuditResult | None = None
     problem: str | None = None
     trade_off: TradeOff | None = None
 
@@ -97,11 +97,8 @@ class Comparison:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """`str(survey)` is the text that the command prints.
-
-    An operation that a library does not offer has no cell.
-    """
+class SurveyResult:
+    """An operation that a library does not offer has no cell."""
 
     libraries: tuple[Library, ...]
     cells: tuple[Cell, ...]
@@ -145,11 +142,6 @@ class Survey:
     def conforms(self) -> bool:
         """With a baseline, that nothing got worse. Without one, that nothing failed."""
         return not self.comparison.worse if self.comparison else self.verdict != "fail"
-
-    def __str__(self) -> str:
-        from verify.reports.survey import as_text
-
-        return as_text(self).plain
 
     def __repr__(self) -> str:
         return f"<Survey {self.verdict}: {len(self.cells)} cells, {len(self.findings)} findings>"

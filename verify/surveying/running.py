@@ -1,104 +1,39 @@
-"""`survey`."""
+"""Shares out a survey's columns, and gathers their cells."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
-from typing import Any
 
-from verify.auditing.audits import _listed
-from verify.dtypes import DTYPES, dtype_named
-from verify.errors import UsageError, positive_number, unknown, whole_number
-from verify.operations import OPERATIONS, operation_named
-from verify.reports.survey import as_baseline, survey_writer
-from verify.surveying import baseline as baselines
+from verify.dtypes import DTYPES
+from verify.errors import UsageError
+from verify.operations import OPERATIONS
 from verify.surveying.bindings import Bindings
 from verify.surveying.columns import Column, audit_column
-from verify.surveying.comparison import Scope, compare
-from verify.surveying.libraries import LIBRARIES
-from verify.surveying.results import Cell, Library, Survey
+from verify.surveying.comparison import Scope
+from verify.surveying.results import Cell, Library, SurveyResult
 
 Outcome = tuple[Library, list[Cell]]
 
 
-def survey(
-    libraries: Iterable[str | Bindings] | None = None,
-    *,
-    dtypes: Iterable[Any] | None = None,
-    operations: Iterable[str] | None = None,
-    baseline: str | PathLike[str] | None = None,
-    save_baseline: str | PathLike[str] | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    executor: Executor | None = None,
-    timeout: float = 600.0,
-    json: str | PathLike[str] | None = None,
-    html: str | PathLike[str] | None = None,
-    on_progress: Callable[[float], None] = lambda _: None,
-) -> Survey:
-    """Audit each operation that each library offers, in each dtype.
-
-    A wrong call, an unusable baseline, and a survey that judged nothing raise `UsageError`.
-
-    libraries:
-        Import names. By default all that are known, and those not installed are passed over.
-    dtypes, operations:
-        Limit the survey to these. JAX is surveyed in 16 bits only if `dtypes` names them.
-    baseline:
-        A file from `save_baseline` or `json`. `Survey.conforms` then says that nothing got worse.
-    save_baseline:
-        A small file to write, for a later survey to compare with.
-    jobs, executor:
-        How many processes run at once (one a core, up to 4), or any executor to share out the
-        work. The result depends on neither.
-    timeout:
-        Seconds allowed for importing a library, and for one cell.
-    json, html:
-        Files to write the report to.
-    on_progress:
-        Called with the fraction done.
-    """
-    named = {bindings.name: bindings for bindings in map(_known, _listed("libraries", libraries))}
-    chosen = list((named or LIBRARIES).values())
-    scope = Scope(
-        list(named),
-        [operation_named(name).name for name in _listed("operations", operations)],
-        [dtype_named(dtype).name for dtype in _listed("dtypes", dtypes)],
-        [(x.name, dtype) for x in chosen for dtype in x.on_request if dtypes is None],
-    )
-    whole_number("seed", seed, least=0)
-    positive_number("timeout", timeout)
-    if jobs is not None:
-        whole_number("jobs", jobs, least=1)
-    write = survey_writer(json, html, save_baseline, baseline)
-    old = None if baseline is None else baselines.read(Path(baseline))
-    if old and not any(map(scope.includes, old.checks)):
-        raise UsageError(f"The baseline {baseline} judged nothing that this survey asks for.")
-    columns = _plan(chosen, scope, int(seed), timeout)
+def run_survey(
+    chosen: Iterable[Bindings],
+    scope: Scope,
+    seed: int,
+    timeout: float,
+    jobs: int | None,
+    executor: Executor | None,
+    on_progress: Callable[[float], None],
+) -> SurveyResult:
+    columns = _plan(chosen, scope, seed, timeout)
     if executor is None:
         outcomes = _on_threads(columns, jobs or min(os.cpu_count() or 1, 4), on_progress)
     else:
         outcomes = _on_executor(columns, executor, on_progress)
-    result = _assembled(outcomes, int(seed), required=bool(named))
+    result = _assembled(outcomes, seed, required=bool(scope.libraries))
     _require_evidence(result)
-    if old:
-        new = as_baseline(result)
-        failing = [library.name for library in result.libraries if library.fails]
-        comparison = compare(str(baseline), old, new, scope, failing)
-        result = replace(result, comparison=comparison)
-    write(result)
     return result
-
-
-def _known(library: str | Bindings) -> Bindings:
-    if isinstance(library, Bindings):
-        return library
-    if str(library) not in LIBRARIES:
-        raise unknown("library", str(library), LIBRARIES)
-    return LIBRARIES[library]
 
 
 def _plan(libraries: Iterable[Bindings], scope: Scope, seed: int, timeout: float) -> list[Column]:
@@ -155,7 +90,7 @@ def _on_executor(
     return outcomes
 
 
-def _assembled(outcomes: list[Outcome], seed: int, *, required: bool) -> Survey:
+def _assembled(outcomes: list[Outcome], seed: int, *, required: bool) -> SurveyResult:
     libraries: dict[str, Library] = {}
     for library, _ in outcomes:
         if library.name not in libraries or library.status != "surveyed":
@@ -163,10 +98,10 @@ def _assembled(outcomes: list[Outcome], seed: int, *, required: bool) -> Survey:
     rows, formats = list(OPERATIONS), list(DTYPES)
     cells = [cell for _, found in outcomes for cell in found]
     cells.sort(key=lambda cell: (rows.index(cell.operation), formats.index(cell.dtype)))
-    return Survey(tuple(libraries.values()), tuple(cells), seed)
+    return SurveyResult(tuple(libraries.values()), tuple(cells), seed)
 
 
-def _require_evidence(result: Survey) -> None:
+def _require_evidence(result: SurveyResult) -> None:
     if not result.judged and not any(f.verdict == "fail" for _, f in result.findings):
         reasons = [f"{x.name}: {x.problem}" for x in result.libraries if x.problem]
         reasons += [f"{c.library} {c.operation} {c.dtype}: {c.problem}" for c in result.cells]

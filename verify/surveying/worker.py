@@ -5,10 +5,14 @@ from dataclasses import replace
 from importlib import metadata
 from multiprocessing.connection import Connection
 
-from verify.auditing.audits import NothingJudged, audit
+from verify.auditing.audits import NothingJudged, run_audit
 from verify.errors import UsageError
+from verify.operations import OPERATIONS
+from verify.operations.contract import Contract
+from verify.subjects.subject import DEFAULT_TIMEOUT, Target
 from verify.surveying.bindings import Bindings
 from verify.surveying.results import Cell, Library
+from verify.system.underflow import with_gradual_underflow
 
 
 def serve(connection: Connection) -> None:
@@ -47,6 +51,7 @@ def blank_cell(
     return Cell(bindings.name, operation, dtype, source, status, None, problem, call.trade_off)
 
 
+@with_gradual_underflow
 def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
     cell = blank_cell(bindings, operation, dtype, status="error")
     if dtype in bindings.call(operation).refuses:
@@ -56,10 +61,10 @@ def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
     except ModuleNotFoundError as error:  # this part of the library has an optional dependency
         return replace(cell, status="unsupported", problem=f"It needs {error.name}.")
     try:
-        report = audit(
-            operation,
-            function,
-            framework=bindings.framework,
+        report = run_audit(
+            OPERATIONS[operation],
+            Target(function, None, bindings.framework, {}, None, DEFAULT_TIMEOUT),
+            Contract(),
             dtypes=[dtype],
             checks=bindings.call(operation).checks,
             seed=seed,

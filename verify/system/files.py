@@ -15,9 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import spec
-import verify
 from verify.errors import UsageError
+from verify.system import ROOT, __version__
 from verify.system.paths import FilePath, require_outputs
 
 SCHEMA = 1
@@ -27,14 +26,14 @@ T = TypeVar("T")
 def versions(distributions: Iterable[str] = ()) -> dict[str, str]:
     names = ("numpy", "sympy", "mpmath", "python-flint", "hypothesis", *distributions)
     found = {name: metadata.version(name) for name in names}
-    return {"dlverify": verify.__version__, "python": platform.python_version(), **found}
+    return {"dlverify": __version__, "python": platform.python_version(), **found}
 
 
 @cache
 def source_digest() -> str:
     """Tells two states of dlverify apart, which may send other inputs under one version number."""
     digest = hashlib.sha256()
-    for folder in (*spec.__path__, *verify.__path__):
+    for folder in (ROOT / "spec", ROOT / "verify"):
         for path in sorted(Path(folder).rglob("*.py")):
             digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:16]

@@ -3,9 +3,8 @@
 import importlib.util
 import os
 import sys
-from pathlib import Path
 
-_ROOT = Path(__file__).resolve().parents[2]
+from verify.system import ROOT
 
 
 def require_own_packages() -> None:
@@ -15,7 +14,7 @@ def require_own_packages() -> None:
         and "verify" in sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     ):
         # `python -m verify` puts the working folder first, which only the worker needs.
-        sys.path[:1] = [str(_ROOT)] if sys.path[0] == os.getcwd() and _intruder() else sys.path[:1]
+        sys.path[:1] = [str(ROOT)] if sys.path[0] == os.getcwd() and _intruder() else sys.path[:1]
     if found := _intruder():
         raise ImportError(
             f"Your own {found[1]} hides dlverify's `{found[0]}` package: rename it, or use the"
@@ -28,7 +27,7 @@ def _intruder() -> tuple[str, str] | None:
         loaded = sys.modules.get(name)
         found = loaded.__spec__ if loaded else importlib.util.find_spec(name)
         origin = found.origin if found else None
-        ours = os.path.join(_ROOT, name, "__init__.py")
+        ours = os.path.join(ROOT, name, "__init__.py")
         if origin is None or os.path.realpath(origin) != os.path.realpath(ours):
             return name, origin or f"`{name}`"
     return None

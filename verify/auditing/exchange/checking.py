@@ -1,8 +1,7 @@
-"""`check`: the answers in one file, judged on the inputs in another."""
+"""The answers in one file, judged on the inputs in another."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +14,12 @@ from verify.auditing.exchange.manifest import Manifest, is_inputs, manifest_of
 from verify.auditing.exchange.tensors import CODES, File
 from verify.diagnosis.conclusion import conclude
 from verify.errors import UsageError
-from verify.findings import Report, Section
+from verify.findings import AuditResult, Section
 from verify.grading.grader import Grader
 from verify.grading.ledger import Ledger
 from verify.operations import operation_named
 from verify.operations.operation import Operation
-from verify.reports.audit import report_writer
-from verify.system.underflow import with_gradual_underflow
+from verify.system.paths import FilePath
 
 _NAMES_SHOWN = 5
 _HIGHEST_RANK = 32
@@ -33,24 +31,14 @@ class _Answered(NamedTuple):
     got: Array
 
 
-@with_gradual_underflow
-def check(
-    inputs: str | PathLike[str],
-    outputs: str | PathLike[str],
-    *,
-    operation: str | Operation | None = None,
-    budget: float | None = None,
-    strict: bool = False,
-    json: str | PathLike[str] | None = None,
-    html: str | PathLike[str] | None = None,
-) -> Report:
-    """Judge the answers in `outputs`, one tensor for each case of `inputs`. Values only.
-
-    What `inputs` holds is what is judged, so stored files outlive changes to the search. Pass
-    `operation` if it is your own. A file that cannot be used raises `UsageError`. The other
-    keywords are those of `audit`.
-    """
-    write, grader = report_writer(json, html, "check", [inputs, outputs]), Grader(budget)
+def checked(
+    inputs: FilePath,
+    outputs: FilePath,
+    operation: str | Operation | None,
+    budget: float | None,
+    strict: bool,
+) -> AuditResult:
+    grader = Grader(budget)
     questions, answers = tensors.read(Path(inputs)), tensors.read(Path(outputs))
     if is_inputs(answers) and not is_inputs(questions):
         raise UsageError(f"The files are swapped: {outputs} holds the inputs, so give it first.")
@@ -61,13 +49,17 @@ def check(
     answered = list(_answered(manifest, questions, answers))
     section = grader.with_fallback(partial(_judged, manifest, answered))
     name = manifest.operation.name
-    if not section.judged:
-        raise UsageError(f"Nothing was judged: no input in {inputs} is in the domain of {name}.")
+    if not section.judged and not (strict and section.findings):
+        why = section.notes or [f"No input in {inputs} is in the domain of {name}."]
+        raise UsageError(f"Nothing was judged. {why[0]}")
     notes = ["Only values were judged: files carry no gradient."]
     notes += [*manifest.contract.idle_limits(manifest.operation), *blind_spots([section], budget)]
     if skipped := sum(answer.got.size for answer in answered) - section.judged:
-        notes.append(f"{skipped:,} values were not judged: their true values are not known.")
-    report = Report(
+        notes.append(
+            f"{skipped:,} values were not judged: their true values are not known, or rounding"
+            " could explain any result there."
+        )
+    return AuditResult(
         name,
         str(outputs),
         (section,),
@@ -78,8 +70,6 @@ def check(
         excluded=tuple(manifest.contract.exclusions(manifest.operation)),
         notes=tuple(notes),
     )
-    write(report)
-    return report
 
 
 def _judged(manifest: Manifest, answered: list[_Answered], grader: Grader) -> Section:

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from verify import __version__
 from verify.auditing.audits import chosen_operation
 from verify.auditing.exchange.tensors import File
 from verify.dtypes import Dtype, dtype_named
@@ -13,6 +12,7 @@ from verify.errors import UsageError, positive_number
 from verify.operations import OPERATIONS
 from verify.operations.contract import Contract
 from verify.operations.operation import Operation
+from verify.system import __version__
 from verify.system.files import strict
 
 FORMAT = "dlverify-inputs"
@@ -79,7 +79,7 @@ def manifest_of(file: File, custom: Operation | None) -> Manifest:
         )
     if custom is None and metadata.get("source") == "custom":
         raise UsageError(
-            f"{file.path} is for the custom operation {metadata.get('operation')!r}. Grader it from"
+            f"{file.path} is for the custom operation {metadata.get('operation')!r}. Judge it from"
             " Python, with verify.check(inputs, outputs, operation=...)."
         )
     if custom is not None and metadata.get("operation") != custom.name:

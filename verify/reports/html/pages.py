@@ -5,11 +5,11 @@ from typing import Any
 
 import jinja2
 
-from verify import __version__
 from verify.findings import Finding
 from verify.reports.audit import describe, peak_lines
-from verify.reports.html.notation import typeset_text
 from verify.reports.quoting import one_line, printable, quoted
+from verify.suite.typesetting.notation import typeset_text
+from verify.system import __version__
 
 
 def counted(count: int, noun: str) -> str:

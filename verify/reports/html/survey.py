@@ -3,10 +3,10 @@
 from collections import Counter
 
 from verify.reports.html.pages import render
-from verify.surveying.results import Survey
+from verify.surveying.results import SurveyResult
 
 
-def survey_page(survey: Survey) -> str:
+def survey_page(survey: SurveyResult) -> str:
     """The matrix of operations by library and dtype. Each cell links to what was found there."""
     return render(
         "survey.html",

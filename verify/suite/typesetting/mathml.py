@@ -11,8 +11,8 @@ import sympy as sp
 from sympy.printing.mathml import MathMLPresentationPrinter
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
-from verify.reports.html.notation import typeset_text
 from verify.suite.board import as_text
+from verify.suite.typesetting.notation import typeset_text
 
 Node = Any
 _TALL = ("mfrac", "mtable", "munder", "munderover")

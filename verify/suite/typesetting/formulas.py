@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from verify.reports.html.mathml import typeset_value, typeset_words
+from verify.suite.typesetting.mathml import typeset_value, typeset_words
 
 _NAMES = "①②③④⑤⑥⑦⑧⑨"
 _LONG = 120

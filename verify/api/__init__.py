@@ -1,0 +1,1 @@
+"""The public functions that run a job, and then show or write its report."""
