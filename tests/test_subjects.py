@@ -312,6 +312,29 @@ def test_tf32_is_named_only_if_turning_it_off_helps(torch, is_the_cause):
     assert finding.verdict == "fail" and ("TF32" in (finding.cause or "")) == is_the_cause
 
 
+def test_jax_failures_name_tf32_and_constants_made_in_32_bits():
+    jax = pytest.importorskip("jax")
+    third = jax.numpy.ones(()) / 3
+
+    def largest(x):
+        x = np.asarray(x)
+        if x.dtype == np.float64:
+            return x.max(-1) * (float(third) * 3)
+        rounds = jax.config.jax_default_matmul_precision != "highest"
+        return (x.astype(np.float16) if rounds else x).max(-1)
+
+    options = {"framework": "jax", "checks": ["value"], "width": 2, "max_rows": 4, "range": (1, 9)}
+    with jax.default_matmul_precision("tensorfloat32"):
+        narrow, wide = verify.audit("maxout", largest, **options).findings
+    assert "TF32" in narrow.cause and "jax_enable_x64" in wide.remedy
+
+
+def test_gradients_are_judged_though_the_caller_turned_them_off(torch):
+    with torch.no_grad():
+        report = audit("maxout", lambda x: x.amax(-1), framework="torch", width=2, max_rows=4)
+    assert [section.status for section in report.sections] == ["pass", "pass"]
+
+
 def single(x):
     if x.dtype != np.float32:
         raise TypeError("Only single precision is built.")

@@ -97,6 +97,7 @@ class Reply:
 class Subject:
     """Use it in a `with` block. `probe` is an easy case, for learning how it is to be called.
 
+    `hung` says that more calls are pointless: after a hang, or if this process lost its device.
     `compilations` counts the calls for which `torch.compile` had to work, which takes it seconds.
     """
 
