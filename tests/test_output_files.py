@@ -75,6 +75,7 @@ SPELLINGS = [str, os.path.abspath, "./{}".format, "absent/../{}".format, symlink
         (("audit", "tanh", "f:f"), "f.py"),
         ((*AUDIT, "--vjp", "backward.py:f"), "backward.py"),
         ((*SURVEY, "--baseline", "old.json"), "old.json"),
+        (("run", "f.py"), "f.py"),
         (CHECK, "in.safetensors"),
         (CHECK, "out.safetensors"),
     ],

@@ -77,12 +77,16 @@ def test_nor_can_a_surveyed_library(tmp_path, monkeypatch):
     assert_no_forgery((tmp_path / "survey.html").read_text())
 
 
-@pytest.mark.parametrize("chained", [False, True])
+@pytest.mark.parametrize("carrier", [None, "cause", "note", "group"])
 @pytest.mark.parametrize("unit", ["x", "x\n"])
-def test_a_message_of_20_megabytes_is_abridged(tmp_path, unit, chained):
+def test_a_message_of_20_megabytes_is_abridged(tmp_path, unit, carrier):
     error = ValueError(f"first {unit * (20_000_000 // len(unit))} last")
-    if chained:
-        error, error.__cause__ = ValueError("first and last"), error
+    if carrier:
+        long, error = error, ValueError("first and last")
+        if carrier == "note":
+            error.add_note(str(long))
+        else:
+            error.__cause__ = long if carrier == "cause" else ExceptionGroup("several", [long])
 
     def subject(x):
         raise error.with_traceback(None)
@@ -92,4 +96,10 @@ def test_a_message_of_20_megabytes_is_abridged(tmp_path, unit, chained):
     finding = json.loads((tmp_path / "r.json").read_text())["findings"][0]
     assert re.fullmatch("(?s)It raised ValueError: first.{,5000}last", finding["summary"])
     assert "in subject" in finding["traceback"]
-    assert len(finding["traceback"]) < 25_000
+    assert len(finding["traceback"]) < 5000
+
+
+def test_nor_can_an_assertion_s_message():
+    with pytest.raises(AssertionError) as caught:
+        verify.assert_conforms("tanh", raising(ValueError(MESSAGE)), dtypes="float32")
+    assert_no_forgery(str(caught.value))

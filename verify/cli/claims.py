@@ -68,7 +68,8 @@ def run(
                 html_path,
                 lambda x: specification_page(x, seed, thorough).encode(),
             ),
-        }
+        },
+        inputs=[name for name in names if name.endswith(".py")],
     )
     paths = [Path(name) for name in dict.fromkeys(names) if name.endswith(".py")]
     ids = [name for name in names if not name.endswith(".py")]

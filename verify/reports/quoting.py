@@ -9,6 +9,7 @@ _CONTROL = re.compile(
 """Controls but for tab and newline, Unicode's line breaks, and marks that reorder a line."""
 _LONGEST_LINE = 600
 _LONGEST_BLOCK = 6000
+_MOST_LINES = 60
 
 
 def printable(text: str) -> str:
@@ -25,7 +26,10 @@ def one_line(text: str, limit: int = _LONGEST_LINE) -> str:
 def quoted(text: str, width: int = 200) -> str:
     """Lines that are kept apart, each marked as a quotation."""
     lines = printable(_abridged(text, _LONGEST_BLOCK)).expandtabs().splitlines()
-    return "\n".join(f"| {part}" for line in lines for part in textwrap.wrap(line, width))
+    parts = [part for line in lines for part in textwrap.wrap(line, width)]
+    if len(parts) > _MOST_LINES:
+        parts[_MOST_LINES // 2 : -_MOST_LINES // 2] = ["[...]"]
+    return "\n".join(f"| {part}" for part in parts)
 
 
 def _abridged(text: str, limit: int) -> str:

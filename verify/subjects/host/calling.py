@@ -193,12 +193,9 @@ def raised(error: BaseException) -> dict[str, Any]:
     trace = traceback.TracebackException.from_exception(error)
     ours = os.path.dirname(os.path.dirname(__file__))
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
-    message, link = f"{type(error).__name__}: {_abridged(str(trace))}", trace
-    while len(str(link)) <= _LONGEST_MESSAGE and (earlier := link.__cause__ or link.__context__):
-        link = earlier
+    message = f"{type(error).__name__}: {_abridged(str(trace))}"
     # Formatting goes through a message line by line, and an audit makes hundreds of calls.
-    is_long = len(str(link)) > _LONGEST_MESSAGE
-    lines = [*trace.stack.format(), f"{message}\n"] if is_long else trace.format()
+    lines = [*trace.stack.format(), f"{message}\n"] if _is_verbose(trace) else trace.format()
     return {
         "kind": "crash" if isinstance(error, SystemExit) else "exception",
         "message": f"It raised {message}",
@@ -206,6 +203,17 @@ def raised(error: BaseException) -> dict[str, Any]:
         "exception": [kind.__name__ for kind in type(error).__mro__],
         "deliberate": _is_deliberate(error),
     }
+
+
+def _is_verbose(trace: traceback.TracebackException) -> bool:
+    """Whether a message or a note is long, in this exception or any that it carries."""
+    carried = [trace]
+    for link in carried:
+        notes = link.__notes__ if isinstance(link.__notes__, list) else []
+        if sum(len(str(text)) for text in (link, *notes)) > _LONGEST_MESSAGE:
+            return True
+        carried += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
+    return False
 
 
 def _abridged(text: str, limit: int = _LONGEST_MESSAGE) -> str:
