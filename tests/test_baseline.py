@@ -137,7 +137,8 @@ def surveyed(calls, **options):
 
 
 NORM = "np.linalg.norm(x, axis=-1)"
-KNOWN = {"l2_norm": NORM, "relu": "np.where(x == 3, 3.25, np.maximum(x, 0)).astype(x.dtype)"}
+SLIP = "np.where(x == 3, {}, {}).astype(x.dtype)".format
+KNOWN = {"relu": SLIP(3.25, "np.maximum(x, 0)"), "absolute": SLIP(3.25, "abs(x)"), "l2_norm": NORM}
 ALWAYS_INFINITE = {"l2_norm": f"np.full_like({NORM}, np.inf)"}
 
 
@@ -160,10 +161,10 @@ def test_nothing_changes_against_a_saved_baseline(saved):
     assert "  No change.\n\nPASS" in str(survey)
 
 
-@pytest.mark.parametrize("relu", ["np.full_like(x, 7)", KNOWN["relu"].replace("3.25", "9")])
-def test_a_failure_that_spreads_grows_or_turns_graver_is_worse(saved, relu):
-    survey = surveyed(ALWAYS_INFINITE | {"relu": relu}, baseline=saved)
-    assert [change.place[1] for change in survey.comparison.worse] == ["relu", "l2_norm"]
+def test_a_failure_that_spreads_grows_or_turns_graver_is_worse(saved):
+    calls = {"relu": "np.full_like(x, 7)", "absolute": SLIP(9, "abs(x)")} | ALWAYS_INFINITE
+    survey = surveyed(calls, baseline=saved)
+    assert [change.place[1] for change in survey.comparison.worse] == list(calls)
     assert not survey.conforms
 
 

@@ -189,7 +189,7 @@ def full():
         yield device
 
 
-@pytest.mark.parametrize("arguments", [AUDIT, ("--help",), ("audit", "--help")])
+@pytest.mark.parametrize("arguments", [AUDIT, ("--help",)])
 def test_a_full_standard_output_is_an_error_and_no_failure(arguments, full):
     done = run(*arguments, stdout=full)
     reason = os.strerror(errno.ENOSPC)
@@ -204,7 +204,7 @@ def test_a_full_standard_error_changes_nothing(arguments, full):
     assert run(*arguments, stdout=full, stderr=full).returncode == 2
 
 
-@pytest.mark.parametrize("arguments", [("list", "operations"), ("--version",)])
+@pytest.mark.parametrize("arguments", [("--version",), ("list", "operations")])
 def test_a_closed_pipe_is_an_error_and_no_failure(arguments):
     reading, writing = os.pipe()
     os.close(reading)

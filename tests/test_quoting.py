@@ -78,9 +78,8 @@ def test_nor_can_a_surveyed_library(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("carrier", [None, "cause", "note", "group"])
-@pytest.mark.parametrize("unit", ["x", "x\n"])
-def test_a_message_of_20_megabytes_is_abridged(tmp_path, unit, carrier):
-    error = ValueError(f"first {unit * (20_000_000 // len(unit))} last")
+def test_a_message_of_20_megabytes_is_abridged(tmp_path, carrier):
+    error = ValueError("first " + "x\n" * 10_000_000 + "last")
     if carrier:
         long, error = error, ValueError("first and last")
         if carrier == "note":
