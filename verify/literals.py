@@ -44,6 +44,9 @@ def as_source(array: Array, dtype: Dtype | None) -> str:
     for period in 1 + np.flatnonzero(flat[1 : min(_LONGEST_PERIOD, flat.size // 2) + 1] == flat[0]):
         if np.array_equal(flat[period:], flat[:-period]):
             return f"np.resize({_listed(flat[:period], dtype, 'np.')}, {array.shape})"
+    if dtype and flat.size > _LONGEST_PERIOD:  # the search for shortest decimals would take seconds
+        digits = flat.astype(np.float64 if dtype.bits == 64 else np.float32).astype(str)
+        return f"np.array({' '.join(digits)!r}.split(), float).reshape{array.shape}"
     return f"np.array({_listed(array, dtype, 'np.')})"
 
 

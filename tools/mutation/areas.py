@@ -6,7 +6,7 @@ from pathlib import Path
 
 CHECKS = "tools/mutation/as_tests/checks.py"
 """Outside any package, so that pytest takes it from the copy and not from this running tool."""
-_DOCUMENTED_DEFAULTS = "tests/test_manual.py::test_generated_parts_are_current[api.md]"
+_DOCUMENTED_DEFAULTS = "tests/project/test_manual.py::test_generated_parts_are_current[api.md]"
 
 _JUDGING = (
     "spec/prover/__init__.py",
@@ -28,17 +28,17 @@ _JUDGING = (
     "verify/suite/runner.py",
 )
 _JUDGING_TESTS = (
-    "tests/test_arb.py",
-    "tests/test_audit_interface.py",
-    "tests/test_case.py",
-    "tests/test_extent.py",
-    "tests/test_judge.py",
-    "tests/test_ledger.py",
-    "tests/test_power.py",
-    "tests/test_prover.py",
-    "tests/test_prover_soundness.py",
-    "tests/test_runner.py",
-    "tests/test_verdict_rule.py",
+    "tests/judging/test_arb.py",
+    "tests/auditing/test_audit_interface.py",
+    "tests/judging/test_case.py",
+    "tests/judging/test_extent.py",
+    "tests/judging/test_judge.py",
+    "tests/judging/test_ledger.py",
+    "tests/auditing/test_power.py",
+    "tests/suite/test_prover.py",
+    "tests/suite/test_prover_soundness.py",
+    "tests/suite/test_runner.py",
+    "tests/judging/test_verdict_rule.py",
 )
 _WHOLE_PRODUCT = re.compile(
     r"subprocess|CliRunner|verify\.(audit|assert_conforms|cli|surveying)|catalog\.checks|\btools\."

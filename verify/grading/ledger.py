@@ -1,7 +1,7 @@
 """Gathers the judgments of one check in one dtype, in memory that does not grow with them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,8 @@ CLEARLY_WRONG = 8
 """An example that exceeds the allowed error by less reads like a quibble."""
 _CONFIRMED_VALUES = 130
 """About how many of each case's passing values Arb confirms."""
+_SIMULATED_AFTER_FAILING = 2**12
+"""Once the verdict is settled, a simulation of more values than this is not worth its time."""
 _PLOTTED = 400
 _MOST_PLOTTED = 8000
 
@@ -75,6 +77,8 @@ class Ledger:
 
     def record(self, case: Case, got: Array, origin: Origin = lambda _: None) -> Judgment:
         """Judges the results. `origin(item)` says where in the user's data an item is."""
+        if self.bad["fail"].count and case.size > _SIMULATED_AFTER_FAILING and case.terms_summed:
+            case = replace(case, by_bound_alone=True)
         judgment = self.grader(case, got)
         kinds, inside = kinds_of(judgment), case.is_binding
         with np.errstate(invalid="ignore"):
@@ -116,8 +120,9 @@ class Ledger:
         worst = np.argmin(np.where(excess == excess.max(), oddness, np.inf))
         weight = case.size // case.count
         small = (weight, case.size > 200, oddness[simplest])
-        # Arb takes seconds to confirm the longest rows, so they are the last resort.
-        bad = (weight > 10**4, -excess[worst], weight, case.size > 200, oddness[worst])
+        # The longest rows and the tallest batches make poor examples, so they come last.
+        is_unwieldy = weight > 10**4 or (weight > 1 and case.count > 10**4)
+        bad = (is_unwieldy, -excess[worst], weight, case.size > 200, oddness[worst])
         for role, rank, item in (
             ("smallest", small, items[simplest]),
             ("worst", bad, items[worst]),

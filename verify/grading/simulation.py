@@ -34,6 +34,8 @@ def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> L
     case, bounded = rule.case, rule.case.is_bounded
     if not case.terms_summed or (bounded and case.dtype.bits == 64):
         return allowance.limits  # the bound is tight there
+    if bounded and case.by_bound_alone:
+        return allowance.limits
     truth = np.where(np.isfinite(truth), truth, 0)
     # With no bound, the sure part stands as the limit, which a pass should clear by far.
     wanted = (np.abs(error) > allowance.sure / (1 if bounded else 2)).any(axis=1)

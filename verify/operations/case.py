@@ -21,7 +21,8 @@ class Case:
     An element is a row of length 1, and a label a one-hot row of booleans. Scalar arguments are
     Python floats. `batch` is the shape that the subject sees in place of the first axis. With an
     `upstream`, the case asks for gradients. `is_users_data` if it did not come from the search.
-    `strides` names how the subject's arrays lie in memory.
+    `strides` names how the subject's arrays lie in memory. `by_bound_alone` spares the simulation
+    of rounding, where there is a bound.
     """
 
     operation: Operation
@@ -31,6 +32,7 @@ class Case:
     upstream: Array = None
     is_users_data: bool = False
     strides: str = "contiguous"
+    by_bound_alone: bool = False
 
     @classmethod
     def from_inputs(

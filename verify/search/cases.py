@@ -30,6 +30,7 @@ _BAND_EDGES = (9, 64, 257, 1000, 4096, 2**14)
 """The seed picks one more length between each two of these."""
 TALL = 2**16 + 67
 """More rows than a GPU's grid has along its second and third axes."""
+_PERIOD = 61
 _SHAPES_OUTSIDE: tuple[Shape, ...] = ((150, 1), (330, 3), (75, 33))
 _SCALARS = (1.0, 0.5, 5.0, 2.0**-10, 96.0)
 _PATTERNS = 16
@@ -63,7 +64,10 @@ def cases(
         if check == "gradient":
             shape = case.value_shape
             stacked = (1, *shape) if operation.problems else (case.count, prod(shape) // case.count)
-            case = replace(case, upstream=source.upstream(stacked, case.magnitude))
+            upstream = source.upstream(stacked, case.magnitude)
+            if case.count == TALL:  # so that its reproducer is short
+                upstream = upstream[np.arange(TALL) % _PERIOD]
+            case = replace(case, upstream=upstream)
         if operation.acts_on_rows and case.count > (contract.max_rows or case.count):
             case = case.take(np.sort(source.rng.permutation(case.count)[: contract.max_rows]))
         valid = case.judgeable & contract.admits(case)
@@ -121,14 +125,14 @@ def _tall(operation: Operation, source: Source, length: int) -> Case:
     """Ordinary rows, repeated with a prime period."""
 
     def drawn(name: str, domain: Domain) -> Any:
-        values = domain.ordinary(source.rng.random((61, length)), 2)
+        values = domain.ordinary(source.rng.random((_PERIOD, length)), 2)
         if domain.is_float_array:
             return source.settled(values, domain)
         return source.contract.scalars.get(name, values)
 
     args = tuple(drawn(*pair) for pair in operation.arguments.items())
-    case = Case(operation, source.dtype, args, (61,))
-    return case.take(np.arange(min(TALL, source.contract.max_rows or TALL)) % 61)
+    case = Case(operation, source.dtype, args, (_PERIOD,))
+    return case.take(np.arange(min(TALL, source.contract.max_rows or TALL)) % _PERIOD)
 
 
 def _row_shapes(source: Source) -> list[Shape]:

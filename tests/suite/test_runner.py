@@ -271,7 +271,7 @@ def test_a_reproducer_fails_with_the_fault_and_passes_without(id, name, monkeypa
         with pytest.raises(AssertionError) as raised:
             exec(failed.reproducer, {})
     assert str(raised.value) == failed.failure
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-c", failed.reproducer], cwd=root, check=True, timeout=120)
 
 

@@ -66,7 +66,7 @@ def test_one_seed_gives_one_report_on_any_number_of_processes(tmp_path):
     folder.mkdir()
     names = ["operation.s", "operation.l", "operation.relu"]
     command = [sys.executable, "-m", "verify", "run", *names, "-j", "2", "--json", "../two.json"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     subprocess.run(command, cwd=folder, env=environment, check=True, timeout=300)
     assert dlverify("run", *names, "-j", 1, "--json", tmp_path / "one.json").exit_code == 0
     assert strict_json(tmp_path / "one.json") == strict_json(tmp_path / "two.json")

@@ -32,7 +32,7 @@ def test_importing_loads_only_numpy_and_the_standard_library():
         "import sys, numpy; before = set(sys.modules); import reference;"
         "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
     )
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True).split()
     # NumPy's compiled modules register their Cython runtime under names of its own.
     others = {name for name in loaded if "cython" not in name} - sys.stdlib_module_names

@@ -15,7 +15,7 @@ from verify.surveying.bindings import Bindings
 from verify.surveying.comparison import Scope, compare
 from verify.surveying.libraries import LIBRARIES
 
-RELEASED = Path(__file__).parent / "data" / "survey-0.1.0.json"
+RELEASED = Path(__file__).parents[1] / "data" / "survey-0.1.0.json"
 """Release 0.1.0 wrote it, for NumPy's tanh, l2_norm and newton_step in float16."""
 EVERYTHING = Scope((), (), ())
 

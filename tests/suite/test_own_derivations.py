@@ -16,7 +16,7 @@ import spec
 import verify
 from verify.cli import main
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/derivation.py"
 HEAD = "import sympy as sp\nimport verify\nfrom spec import *\nx = sp.Symbol('x', real=True)\n"
 x, y = sp.symbols("x y", real=True)

@@ -18,7 +18,7 @@ from verify.surveying.libraries import LIBRARIES
 from verify.surveying.results import TradeOff
 from verify.system.files import strict
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SMALL = ["--dtype", "float32", "--operation", "tanh", "--operation", "logsumexp"]
 
 

@@ -10,7 +10,7 @@ pytest.importorskip("cosmic_ray")
 
 from tools.mutation import mutants, scoring
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SOURCE = """\
 LIMIT = 3
 

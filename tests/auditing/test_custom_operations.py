@@ -14,7 +14,7 @@ from verify.formulas import operation_for
 from verify.formulas.parsing import FUNCTIONS
 from verify.oracle.arithmetics import FLOATS
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 PAIR = {"arguments": {"a": Domain.REAL, "b": Domain.REAL}, "differentiated": 2}
 
 DOT = Operation("dot", lambda m, a, b: m.sum(a * b), Layout.REDUCTION, **PAIR)

@@ -288,8 +288,9 @@ def test_a_stray_entry_does_not_excuse_a_wrong_result(name, args):
 
 
 @pytest.mark.parametrize("row", [[1e-30, 2e-30], [1, 1e30], [1, -1e30]])
-def test_a_row_beyond_the_working_range_still_only_warns(row):
-    assert verify.assert_accurate("l2_norm", [np.float32(row)], np.float32(0)).verdict == "warn"
+def test_a_users_row_is_never_beyond_the_working_range(row):
+    with pytest.raises(AssertionError, match="FAIL"):
+        verify.assert_accurate("l2_norm", [np.float32(row)], np.float32(0))
 
 
 def test_the_report_says_what_the_options_did_not_do():

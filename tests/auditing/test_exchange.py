@@ -17,7 +17,7 @@ from verify.auditing.exchange import tensors
 from verify.cli import main
 from verify.dtypes import DTYPES
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 STORED = ROOT / "tests" / "data" / "cross-entropy-v1.safetensors"
 
 

@@ -17,7 +17,7 @@ import verify
 from verify.cli import main
 from verify.system.files import writer
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SOURCE = "import numpy as np\n\ndef f(x):\n    return np.tanh(x)\n"
 AUDIT = ("audit", "tanh", "f.py:f", "--dtype", "float32")
 SURVEY = ("survey", "numpy", "--operation", "tanh", "--dtype", "float32")

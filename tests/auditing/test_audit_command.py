@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 from verify.cli import main
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 NAIVE = "def f(x):\n    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)\n"
 RELU = "np.maximum(x, 0)"

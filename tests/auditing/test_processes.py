@@ -75,7 +75,7 @@ def test_a_busy_worker_dies_with_its_parent(serve, tmp_path):
     os.mkfifo(tmp_path / "alive")
     script = f"""
 import sys
-sys.path[:0] = {[str(tmp_path), str(HERE.parent)]!r}
+sys.path[:0] = {[str(tmp_path), str(HERE.parents[1])]!r}
 from toy_service.loop import serve
 from verify.processes.worker import Worker
 Worker(serve, isolated=True).request("os.open('alive', os.O_WRONLY), time.sleep(60)")
