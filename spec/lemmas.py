@@ -30,3 +30,29 @@ SPECTRAL = Lemma(
     "lemma.spectral",
     "A real symmetric matrix is Q diag(λ) Q' for an orthogonal Q and real λ.",
 )
+RANK = Lemma(
+    "lemma.rank",
+    "The solutions of Av = 0 and those of A'v = 0 have the same dimension, for square A.",
+)
+ADJUGATE = Lemma(
+    "lemma.adjugate",
+    "A square A has an adjugate B with AB = BA = det(A) I and the principal minors on its"
+    " diagonal. B ≠ 0 if the solutions of Av = 0 form a line.",
+)
+OPERATOR_NORM = Lemma(
+    "lemma.operator-norm",
+    "Each matrix A has a number K with norm(Ad + e) ≤ K norm(d) + norm(e) for all d and e.",
+)
+TAYLOR = Lemma(
+    "lemma.taylor",
+    "If f is C², then f(x + d) = f(x) + g'd + d'Hd/2 + r norm(d)², where r tends to 0 with d.",
+)
+CONVEXITY = Lemma(
+    "lemma.convexity",
+    "A function whose second derivative is nowhere negative lies on or below its chords.",
+)
+VARIATIONS = Lemma(
+    "lemma.variations",
+    "If g is continuous and ∫ g η dx = 0 for every continuous η that vanishes outside a bounded"
+    " set, then g = 0.",
+)

@@ -4,17 +4,31 @@ from fractions import Fraction
 from functools import cache
 from itertools import combinations, pairwise, product
 from math import prod
+from typing import Any
 
 import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 
 from spec.claim import Status, Steps, claim, pitfall
-from spec.lemmas import TRIANGLE
+from spec.lemmas import ADJUGATE, RANK, TRIANGLE
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
-from spec.symbols import column, matrix
+from spec.symbols import array, column, every, i, j, k, n, same, total
 
 SIZES = (4, 3, 2)  # a step shows its last case, and the smallest reads best
 STOCHASTIC = "T[new, old] is the probability of a move: no entry is negative, and columns sum to 1."
+
+
+def _applied(T: Any, v: Any, index: Any) -> sp.Expr:
+    """Entry `index` of Tv, for a matrix given as a function of its two indices."""
+    return total(T(index, j) * v[j], j)
+
+
+def _stochastic(T: Any) -> sp.Eq:
+    return sp.Eq(total(T(i, every)), 1)
+
+
+def _moves(new: Any, old: Any) -> sp.Expr:
+    return array("T", nonnegative=True)[new, old]
 
 
 @cache
@@ -62,30 +76,27 @@ def solved(n: int) -> tuple[sp.ImmutableMatrix, sp.Expr]:
 @claim(
     "markov.evolution",
     "One step takes a distribution p to Tp, which is again a distribution, so t steps take it to"
-    " T^t p. Shown for 2, 3 and 4 states.",
-    Status.PROVED_AT_SIZE,
+    " T^t p.",
+    Status.PROVED,
     hypotheses=(STOCHASTIC,),
 )
 def evolution() -> Steps:
-    yield Let("The general chain on three states.", "T", chain(3))
-    yield Every(
-        "For 2, 3 and 4 states, the entries of Tp have the same sum as those of p.",
-        (Equal("", sum(chain(n) * column("p", n)), sum(column("p", n))) for n in SIZES),
-    )
-    yield Every(
-        "No entry of Tp is negative if none of T or p is. Induction on t does the rest.",
-        (
-            AtMost("", 0, entry)
-            for n in SIZES
-            for entry in matrix("t", n, n, nonnegative=True) * column("p", n, nonnegative=True)
-        ),
+    start = array("p", nonnegative=True)
+    after = _applied(_moves, start, i)
+    yield Let("Add up the ways to arrive at state i.", "(Tp)_i", after)
+    yield AtMost("No entry of Tp is negative.", 0, after)
+    yield Equal(
+        "Its entries have the same sum as those of p. Induction on t does the rest.",
+        total(after),
+        total(start[j], j),
+        given=_stochastic(_moves),
     )
 
     def by_paths(T: sp.MatrixBase, p: sp.MatrixBase, steps: int) -> sp.Matrix:
-        total = sp.zeros(T.rows, 1)
+        law = sp.zeros(T.rows, 1)
         for path in product(range(T.rows), repeat=steps + 1):
-            total[path[-1]] += p[path[0]] * prod(T[new, old] for old, new in pairwise(path))
-        return total
+            law[path[-1]] += p[path[0]] * prod(T[new, old] for old, new in pairwise(path))
+        return law
 
     T = sp.Matrix([[3, 0, 1], [2, 4, 5], [1, 2, 0]]) / 6
     p = sp.Matrix([1, 2, 4]) / 7
@@ -137,56 +148,107 @@ def stationary() -> Steps:
 
 @claim(
     "markov.perron-frobenius",
-    "A stochastic matrix has the eigenvalue 1 and none of greater modulus. If all its entries are"
-    " positive, 1 is a simple eigenvalue, the others are smaller in modulus, and the stationary"
-    " distribution is unique, positive, and proportional to the principal minors M_i of I - T."
-    " Shown for 2, 3 and 4 states.",
-    Status.PROVED_AT_SIZE,
+    "A stochastic matrix of any size has the eigenvalue 1 and none of greater modulus. If all its"
+    " entries are positive, 1 is a simple eigenvalue, the others are smaller in modulus, and the"
+    " stationary distribution is unique, positive, and proportional to the principal minors M_i of"
+    " I - T.",
+    Status.PROVED,
     hypotheses=(STOCHASTIC,),
 )
 def perron_frobenius() -> Steps:
-    lam, delta = sp.Symbol("lambda"), sp.Symbol("delta", positive=True)
-    characteristic = {
-        n: sp.Poly(determinant(lam * sp.eye(n) - chain(n, positive=True)), lam) for n in SIZES
-    }
-    yield Every(
-        "det(λI - T) vanishes at λ = 1, whatever the moves: 1 is an eigenvalue.",
-        (Derived("", "det(I - T)", characteristic[n].eval(1), 0) for n in SIZES),
+    T, columns = _moves, _stochastic(_moves)
+    a, u, v = array("a", nonnegative=True), array("u"), array("v")
+    lam, modulus = sp.Symbol("lambda"), sp.Symbol("rho", real=True)
+    delta, S = sp.symbols("delta S", positive=True)
+    yield Equal(
+        "The rows of T - I add up to 0, so it is singular: 1 is an eigenvalue.",
+        total(T(i, k) - same(i, k)),
+        0,
+        given=[sp.Eq(total(T(i, k)), 1), k <= n],
+        lemma=RANK,
     )
-    size = {n: column("a", n, nonnegative=True) for n in SIZES}
-    yield Every(
-        "If Tv = λv, put a = |v|. Then |λ| Σa ≤ Σ(Ta), and Σ(Ta) = Σa. So |λ| ≤ 1.",
-        (Equal("", sum(chain(n) * size[n]), sum(size[n]), lemma=TRIANGLE) for n in SIZES),
+    yield AtMost(
+        "Let Tv = λv, with a = |v| and ρ = |λ|. The triangle inequality bounds each ρ a_κ. Add"
+        " these bounds.",
+        modulus * total(a[i]),
+        total(_applied(T, a, i)),
+        given=modulus * a[every] <= _applied(T, a, every),
+        lemma=TRIANGLE,
     )
+    yield Equal(
+        "T keeps the sum S = Σ a, which is positive.",
+        total(_applied(T, a, i)),
+        total(a[i]),
+        given=columns,
+    )
+    yield AtMost("So no eigenvalue exceeds 1 in modulus.", modulus, 1, given=modulus * S <= S)
+    yield Equal(
+        "An eigenvector of any λ ≠ 1 sums to 0, as the left side is 0. The identity is linear, so"
+        " it holds for complex v too.",
+        total(lam * v[i] - _applied(T, v, i)),
+        (lam - 1) * total(v[i]),
+        given=columns,
+    )
+
+    def R(new: Any, old: Any) -> sp.Expr:
+        return array("R", nonnegative=True)[new, old]
+
+    def positive(new: Any, old: Any) -> sp.Expr:
+        return R(new, old) + delta
+
     yield Let(
-        "From here on all entries are positive. With three states the minors are these.",
-        "M",
-        principal_minors(3),
+        "From here on T is positive. Take its least entry δ > 0 from all.", "T_ij", positive(i, j)
     )
-    yield Every(
-        "No term of any minor is negative, so each M_i is positive.",
-        (Below("", 0, minor) for n in SIZES for minor in principal_minors(n)),
+    yield Equal(
+        "On a vector that sums to 0, R acts as T does. So the bounds of step 2 hold with R.",
+        _applied(positive, v, k),
+        _applied(R, v, k),
+        given=sp.Eq(total(v[i]), 0),
     )
-    yield Every(
-        "The slope of det(λI - T) at λ = 1 is Σ M > 0: the eigenvalue is simple, and π unique.",
-        (
-            Derived("", "slope", characteristic[n].diff(lam).eval(1), sum(principal_minors(n)))
-            for n in SIZES
-        ),
+    yield Equal(
+        "And R shrinks the sum of a.",
+        total(_applied(R, a, i)),
+        (1 - n * delta) * total(a[i]),
+        given=_stochastic(positive),
     )
-    yield Every(
-        "Solving Tπ = π gives weights equal to the minors.",
-        (Derived("", "π ∝", solved(n)[0], principal_minors(n)) for n in SIZES),
+    yield Below(
+        "So an eigenvector that sums to 0 has |λ| < 1. That covers every λ ≠ 1.",
+        modulus,
+        1,
+        given=modulus * S <= (1 - n * delta) * S,
     )
-    v = {n: _complex_column("v", n) for n in SIZES}
-    yield Every(
-        "Σ(λv - Tv) = (λ - 1) Σv, so an eigenvector of any other eigenvalue sums to 0.",
-        (Equal("", sum(lam * v[n] - chain(n) * v[n]), (lam - 1) * sum(v[n])) for n in SIZES),
+    yield Equal(
+        "If u and v are eigenvectors of 1, so is this vector, unless it is 0. It sums to 0, so it"
+        " is 0: the eigenvectors of 1 form a line.",
+        total(u[i] * total(v[j], j) - v[i] * total(u[j], j)),
+        0,
     )
-    yield Every(
-        "Take the least entry δ > 0 from all of T, leaving R ≥ 0. Then Rv = Tv = λv, and"
-        " |λ| Σa ≤ Σ(Ra) = (1 - nδ) Σa. So |λ| < 1.",
-        (case for n in SIZES for case in contraction(n, delta)),
+    yield Equal(
+        "If 1 were not simple, some Tu - u would be an eigenvector of 1. But it sums to 0.",
+        total(_applied(T, u, i) - u[i]),
+        0,
+        given=columns,
+    )
+    slack = array("s", nonnegative=True)
+    yield AtMost(
+        "At λ = 1, s = Ta - a has no negative entry, and sums to 0 by step 3. So s = 0, and a is"
+        " stationary.",
+        slack[k],
+        total(slack[i]),
+    )
+    yield Below(
+        "Then a = Ta is positive. Divided by its sum, it is π.",
+        0,
+        _applied(positive, a, k),
+        given=total(a[i]) > 0,
+    )
+    pi, c = array("pi", positive=True), array("c")
+    yield Equal(
+        "The adjugate B of I - T has (I - T)B = 0, so B_ij = π_i c_j. This entry of B(I - T) is 0"
+        " too, so T'c = c. By step 1 such c are constant, and M_i = B_ii is c π_i.",
+        total(pi[i] * c[j] * (same(j, k) - T(j, k)), j),
+        pi[i] * (c[k] - total(T(j, k) * c[j], j)),
+        lemma=ADJUGATE,
     )
 
 

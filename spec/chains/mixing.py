@@ -2,11 +2,10 @@
 
 import sympy as sp
 
-from spec.chains.markov import SIZES, STOCHASTIC
+from spec.chains.markov import STOCHASTIC
 from spec.claim import Claim, Status, Steps, claim
 from spec.lemmas import SPECTRAL
-from spec.steps import AtMost, Derived, Equal, Every, Let
-from spec.symbols import column
+from spec.steps import AtMost, Derived, Equal, Let
 
 a, b = sp.symbols("a b", positive=True)
 k = sp.Symbol("k", integer=True, positive=True)
@@ -19,20 +18,12 @@ eps = sp.Symbol("epsilon", positive=True)
 TWO_MODES = sp.ImmutableMatrix(4, 4, lambda i, j: (1 - eps if i // 2 == j // 2 else eps) / 2)
 
 
-def reversible(n: int) -> tuple[sp.Matrix, sp.Matrix]:
-    """The general reversible chain, from symmetric flows, and the square root of diag(π)."""
-    root = sp.diag(*column("r", n, positive=True))
-    flows = sp.Matrix(n, n, lambda i, j: sp.Symbol(f"w{min(i, j) + 1}{max(i, j) + 1}", real=True))
-    return flows * root**-2, root
-
-
 @claim(
     "markov.thinning",
     "Successive states can be correlated even at equilibrium. In a reversible chain with no"
     " negative eigenvalue, the autocorrelation of any function of the state does not rise with the"
-    " lag, so keeping every k-th sample leaves neighbors no more correlated. Shown for 2, 3 and 4"
-    " states.",
-    Status.PROVED_AT_SIZE,
+    " lag, so keeping every k-th sample leaves neighbors no more correlated.",
+    Status.PROVED,
     hypotheses=(STOCHASTIC, "π is positive, and reversible means that T[i, j] π_j = T[j, i] π_i."),
 )
 def thinning() -> Steps:
@@ -45,13 +36,16 @@ def thinning() -> Steps:
         f.dot(TWO_STATES * weighted) / f.dot(weighted),
         TWO_STATE_RATE,
     )
-    chains = [reversible(n) for n in SIZES]
-    yield Every(
-        "For a reversible chain and R = diag(π)^(1/2), S = R^-1 T R is symmetric.",
-        (Derived("", "S'", (R**-1 * T * R).T, R**-1 * T * R) for T, R in chains),
-    )
     n = sp.Symbol("n", integer=True, positive=True)
-    R, Q, L = (sp.MatrixSymbol(name, n, n) for name in ("R", "Q", "Lambda"))
+    F, R, Q, L = (sp.MatrixSymbol(name, n, n) for name in ("F", "R", "Q", "Lambda"))
+    S = sp.MatMul(R.I, F * R.I * R.I, R)
+    yield Equal(
+        "Let R = diag(π)^(1/2). Reversible means that the flows F = T R² are symmetric, and then"
+        " so is S = R^-1 T R.",
+        sp.Transpose(S),
+        S,
+        given=[sp.Q.symmetric(F), sp.Q.diagonal(R), sp.Q.invertible(R)],
+    )
     power, g = sp.MatrixSymbol("Lambda^k", n, n), sp.MatrixSymbol("f", n, 1)
     V = R * Q
     yield Equal(
@@ -69,16 +63,12 @@ def thinning() -> Steps:
         given=sp.Q.orthogonal(Q),
     )
     share, lam = sp.Symbol("c", real=True), sp.Symbol("lambda", nonnegative=True)
-    yield Equal(
-        "From one lag to the next, each term of that sum falls by this much.",
-        share**2 * lam**k - share**2 * lam ** (k + 1),
-        share**2 * lam**k * (1 - lam),
-    )
-    lag, gap = sp.Symbol("k", integer=True, nonnegative=True), sp.Symbol("g", nonnegative=True)
     yield AtMost(
-        "No eigenvalue of a stochastic matrix exceeds 1, so g = 1 - λ ≥ 0 and no term rises.",
-        0,
-        share**2 * lam**lag * gap,
+        "No eigenvalue is negative, and by markov.perron-frobenius none exceeds 1. So from one lag"
+        " to the next, no term of that sum rises.",
+        share**2 * lam ** (k + 1),
+        share**2 * lam**k,
+        given=lam <= 1,
     )
 
 
@@ -86,7 +76,8 @@ def thinning() -> Steps:
     "markov.mixing",
     "In the general chain on two states, each step multiplies p - π by the second eigenvalue. In a"
     " chain on four states with two modes and a chance ε of crossing, a stay in one mode lasts 1/ε"
-    " steps on average, and the distance from π shrinks by the second eigenvalue, 1 - 2ε, a step.",
+    " steps on average. From the second step on, p - π shrinks by the second eigenvalue, 1 - 2ε, a"
+    " step.",
     Status.PROVED_AT_SIZE,
     hypotheses=(STOCHASTIC, "0 < ε < 1/2."),
     pitfalls=("P37",),
@@ -97,12 +88,17 @@ def mixing() -> Steps:
     yield Let("Take two states.", "T", TWO_STATES)
     yield Derived("Find its eigenvalues.", "λ", set(TWO_STATES.eigenvals()), {1, TWO_STATE_RATE})
     yield Derived(
-        "A step from any p scales its difference from π.",
+        "A step from p = (x, 1 - x) scales its difference from π = (b, a)/(a + b).",
         "Tp - π",
         TWO_STATES * p - TWO_STATE_PI,
-        TWO_STATE_RATE * (p - TWO_STATE_PI),
+        sp.MatMul(TWO_STATE_RATE * (x - TWO_STATE_PI[0]), sp.ImmutableMatrix([1, -1])),
     )
-    yield Let("Now let states 1 and 2 be one mode, and 3 and 4 another.", "T", TWO_MODES)
+    yield Let(
+        "Now take two modes of two states each. A step picks a mode with these chances, and then"
+        " either of its states.",
+        "modes",
+        2 * TWO_MODES[::2, ::2],
+    )
     yield Derived("Find its eigenvalues.", "λ", set(TWO_MODES.eigenvals()), {1, 1 - 2 * eps, 0})
     yield Derived(
         "Solve h = 1 + T_mode' h for the mean time to leave a mode.",
@@ -110,16 +106,21 @@ def mixing() -> Steps:
         (sp.eye(2) - TWO_MODES[:2, :2].T).solve(sp.ones(2, 1)),
         sp.ones(2, 1) / eps,
     )
-    free = column("p", 3)
-    start, pi = free.col_join(sp.Matrix([1 - sum(free)])), sp.ones(4, 1) / 4
-    after = TWO_MODES * start - pi
-    excess = (1 - 2 * eps) * (2 * (free[0] + free[1]) - 1) * sp.Matrix([1, 1, -1, -1]) / 4
-    yield Derived("One step from any p evens out each mode.", "Tp - π", after, excess)
+    mass, first, third = sp.symbols("m p1 p3", real=True)
+    start = sp.Matrix([first, mass - first, third, 1 - mass - third])
+    after, contrast = TWO_MODES * start - sp.ones(4, 1) / 4, sp.ImmutableMatrix([1, 1, -1, -1])
+    size = (1 - 2 * eps) * (2 * mass - 1) / 4
     yield Derived(
-        "Every further step scales what is left.",
-        "T(Tp - π)",
-        TWO_MODES * after,
-        (1 - 2 * eps) * excess,
+        "From any p with the mass m in the first mode, one step evens out each mode.",
+        "Tp - π",
+        after,
+        sp.MatMul(size, contrast),
+    )
+    yield Derived(
+        "Every further step scales what is left, as this vector u is an eigenvector.",
+        "Tu",
+        TWO_MODES * contrast,
+        sp.MatMul(1 - 2 * eps, contrast),
     )
 
 

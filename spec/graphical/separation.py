@@ -1,9 +1,10 @@
 """The independences that a graph implies, against those that its distributions have."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import cache, partial
 from itertools import combinations, pairwise, product
+from typing import Any
 
 import sympy as sp
 
@@ -29,6 +30,7 @@ from spec.graphical.joint_tables import (
     tabulated,
 )
 from spec.steps import Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, total
 
 Rule = Callable[[Edges, Names, Names], bool]
 """Whether a path is active in a graph, given the observed variables."""
@@ -89,40 +91,27 @@ def as_text(found: set[Query]) -> list[str]:
     return sorted(f"{''.join(a)} ⊥ {''.join(b)}{' | ' * bool(s)}{''.join(s)}" for a, b, s in found)
 
 
-def _symbolic(letter: str, sizes: Mapping[str, int]) -> Table:
-    """A table of positive symbols, such as f01."""
-    return tabulated(
-        sizes, lambda x: sp.Symbol(letter + "".join(map(str, x.values())), positive=True)
-    )
-
-
-def _forgetting(table: Table, first: str, middle: str, last: str) -> Iterator[Equal]:
-    """p(last | first, middle) = p(last | middle), at every state."""
-    with_first, without = (
-        table.conditional(last, (first, middle)),
-        table.conditional(last, [middle]),
-    )
-    return (Equal("", with_first.at(x), without.at(x)) for x in table.states())
+def _forgetting(reason: str, measure: Callable[[Any, Any, Any], Any]) -> Equal:
+    """p(c | a, b) = p(c | b), for variables with any numbers of values."""
+    a, b, c, i, j, m, n = sp.symbols("a b c i j m n", integer=True, positive=True)
+    with_first = measure(a, b, c) / total(measure(a, b, j), j, n)
+    without = total(measure(i, b, c), i, m) / total(total(measure(i, b, j), j, n), i, m)
+    return Equal(reason, with_first, without)
 
 
 @claim(
     "graphical.relay-independence",
     "Under p(t0) p(t1 | t0) p(t2 | t1), t2 is independent of t0 given t1, though generally not"
-    " marginally. Proved for all tables with (2, 2, 2), (3, 2, 2) and (2, 3, 2) values.",
-    Status.PROVED_AT_SIZE,
+    " marginally.",
+    Status.PROVED,
     hypotheses=("What is conditioned on has positive probability.",),
 )
 def relay_independence() -> Steps:
-    for shape in ((2, 2, 2), (3, 2, 2), (2, 3, 2)):
-        sizes = dict(zip(RELAY, shape, strict=True))
-        tables = [
-            _symbolic(letter, {name: sizes[name] for name in (*group, child)})
-            for letter, (child, group) in zip("fgh", RELAY.items(), strict=True)
-        ]
-        yield Every(
-            f"With {shape} values and any tables f, g, h: p(t2 | t0, t1) = p(t2 | t1).",
-            _forgetting(joint(tables), *RELAY),
-        )
+    f, g, h = (array(name, nonnegative=True) for name in "fgh")
+    yield _forgetting(
+        "For any tables f, g and h, p(t2 = c | t0 = a, t1 = b) = p(t2 = c | t1 = b).",
+        lambda a, b, c: f[a] * g[a, b] * h[b, c],
+    )
     race = joint(conditionals(bits(RELAY), RELAY, denominator=5))
     without_t1 = race.conditional("t2", ["t0"]).entries
     yield Let("Sum t1 out of one such race.", "p(t2 | t0)", without_t1)
@@ -131,17 +120,16 @@ def relay_independence() -> Steps:
 
 @claim(
     "graphical.cold-example",
-    "For binary health variables on the chain roommate - you - colleague, the ends are independent"
-    " given the middle, whatever the potentials. Without the middle they need not be.",
-    Status.PROVED_AT_SIZE,
+    "For discrete health variables on the chain roommate - you - colleague, the ends are"
+    " independent given the middle, whatever the potentials. Without it they need not be.",
+    Status.PROVED,
     hypotheses=("What is conditioned on has positive probability.",),
 )
 def cold_example() -> Steps:
-    people = ("roommate", "you", "colleague")
-    measure = _symbolic("f", COLD[0].sizes) * _symbolic("g", COLD[1].sizes)
-    yield Every(
-        "For any potentials f and g, p(colleague | roommate, you) = p(colleague | you).",
-        _forgetting(measure, *people),
+    f, g = (array(name, nonnegative=True) for name in "fg")
+    yield _forgetting(
+        "For any potentials f and g, p(colleague c | roommate a, you b) = p(colleague c | you b).",
+        lambda a, b, c: f[a, b] * g[b, c],
     )
     yield Let("Take this potential for both pairs; state 0 is sick.", "φ", COLD[0].entries)
     yield Derived(

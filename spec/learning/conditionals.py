@@ -9,8 +9,10 @@ from typing import Any
 import sympy as sp
 
 from spec.claim import Status, Steps, claim, pitfall
+from spec.lemmas import VARIATIONS
 from spec.sampling import Law, expected, law_of, mean
-from spec.steps import AtMost, Derived, Every, Let, Refute
+from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, j, k, total
 
 THREE_BITS: Law = {
     bits: Fraction(weight, 40)
@@ -21,8 +23,8 @@ THREE_BITS: Law = {
 def given(law: Law, observed: dict[int, int]) -> Law:
     """The law of the whole tuple, once some of its entries are known."""
     kept = {x: p for x, p in law.items() if all(x[i] == value for i, value in observed.items())}
-    total = sum(kept.values())
-    return {x: p / total for x, p in kept.items()}
+    chance = sum(kept.values())
+    return {x: p / chance for x, p in kept.items()}
 
 
 def chance_that(law: Law, index: int, value: int) -> Any:
@@ -101,28 +103,77 @@ def task_types() -> Steps:
 @claim(
     "estimation.conditional-mean",
     "Among all functions f, the expected squared error E norm(Y - f(X))² is least at"
-    " f(x) = E[Y | X = x]. Proved for a Y with 2 or 3 values, one coordinate at a time.",
-    Status.PROVED_AT_SIZE,
-    hypotheses=("X is discrete, and each of its values has positive probability.",),
+    " f(x) = E[Y | X = x].",
+    Status.PROVED,
+    hypotheses=("X and Y have finitely many values, and those of X have positive probability.",),
     pitfalls=("P20",),
 )
 def conditional_mean() -> Steps:
-    solved, excess = [], []
-    f = sp.Symbol("f", real=True)
-    for size in (3, 2):
-        p, y = sp.symbols(f"p1:{size + 1}", positive=True), sp.symbols(f"y1:{size + 1}", real=True)
-        risk = sp.Add(*(p_j * (y_j - f) ** 2 for p_j, y_j in zip(p, y, strict=True)))
-        best = sum(p_j * y_j for p_j, y_j in zip(p, y, strict=True)) / sum(p)
-        slope = sp.Poly(risk, f).diff(f)
-        solved.append(Derived("", "f*", -slope.nth(0) / slope.nth(1), best))
-        gap = sp.cancel(risk - risk.xreplace({f: best}))
-        excess.append(Derived("", "excess", gap, sum(p) * (f - best) ** 2))
-    yield Every(
-        "Each x adds Σ_j p_j (y_j - f)² to the risk, with p_j = p(x, y_j), and f = f(x) can be"
-        " chosen for that x alone. Solve for a zero derivative.",
-        solved,
+    f, p, y = sp.Symbol("f", real=True), array("p", nonnegative=True), array("y")
+    best, given = total(p[j] * y[j], j), sp.Eq(total(p[j], j), 1)
+
+    def risk(prediction: Any) -> Any:
+        return total(p[k] * (y[k] - prediction) ** 2, k)
+
+    yield Let(
+        "Each x and each coordinate add p(x) times this to the risk, with p_k = p(y_k | x). The"
+        " value f = f(x) can be chosen for them alone.",
+        "R(f)",
+        risk(f),
     )
-    yield Every("Any other value adds p(x) times a square.", excess)
+    yield Let("The conditional mean.", "m", best)
+    yield Equal(
+        "The slope is zero only there.", sp.Derivative(risk(f), f), 2 * (f - best), given=given
+    )
+    yield Equal(
+        "Any other value adds a square.", risk(f), risk(best) + (f - best) ** 2, given=given
+    )
+
+
+@claim(
+    "estimation.conditional-mean-variational",
+    "Among all continuous functions f of a continuous x, the functional J[f] = ∫∫ p(x, y)"
+    " (y - f(x))² dy dx is stationary only at f(x) = E[y | x], and is least there.",
+    Status.PROVED,
+    hypotheses=(
+        "p(x) > 0 and m(x) = E[y | x] are continuous, and y has a finite second moment.",
+        "The variation η is continuous, and vanishes outside a bounded set.",
+    ),
+    pitfalls=("P20",),
+)
+def conditional_mean_by_variations() -> Steps:
+    x, y, eps = sp.symbols("x y epsilon", real=True)
+    f, eta, m, s = (sp.Function(name, real=True)(x) for name in ("f", "eta", "m", "s"))
+    p = sp.Function("p", positive=True)(x)
+
+    def integrand(prediction: Any) -> Any:
+        """The integral over y, which takes each power of y to its conditional moment."""
+        powers = sp.Poly((y - prediction) ** 2, y).all_coeffs()
+        return p * sum(c * moment for c, moment in zip(powers, (s, m, 1), strict=True))
+
+    yield Derived(
+        "Integrate over y, with s(x) = E[y² | x]. Then J[f] is the integral over x of F(f).",
+        "F(f)",
+        integrand(f),
+        p * (s - 2 * m * f + f**2),
+    )
+    variation = integrand(f + eps * eta).diff(eps).subs(eps, 0)
+    yield Derived(
+        "Vary f to f + εη. The slope of J at ε = 0 is the integral of this, for every η.",
+        "∂F/∂ε",
+        variation,
+        2 * p * (f - m) * eta,
+    )
+    yield Derived(
+        "So J is stationary only if the factor of η is 0 at every x. Solve for f(x).",
+        "f(x)",
+        sp.solve(variation.subs(eta, 1), f),
+        [m],
+        lemma=VARIATIONS,
+    )
+    yield Equal("Any other f adds this to F.", integrand(f) - integrand(m), p * (f - m) ** 2)
+    gap = sp.Symbol("(f - m)", real=True, nonzero=True)
+    yield Below("That is positive wherever f differs from m, so J is larger.", 0, p * gap**2)
 
 
 @pitfall(

@@ -8,8 +8,9 @@ from sympy.stats import Expectation
 from sympy.stats.rv import RandomSymbol
 
 from spec.claim import Status, Steps, claim, pitfall
-from spec.sampling import COIN, expected, expected_polynomial, iid, law_of, mean, variance_of
-from spec.steps import Derived, Equal, Every, Let, Refute
+from spec.sampling import COIN, expected, iid, law_of, mean, variance_of
+from spec.steps import Derived, Equal, Let, Refute
+from spec.symbols import array, i, j, same, total
 
 T = RandomSymbol(sp.Symbol("T", real=True))
 """Any estimator. It has no distribution, so SymPy can use only the linearity of expectation."""
@@ -33,8 +34,8 @@ def by_linearity(polynomial: Any) -> Any:
     """The expectation of a polynomial in T, term by term. E[T] in it is a constant."""
     constant = sp.Dummy()
     terms = sp.Poly(polynomial.xreplace({FIRST_MOMENT: constant}), T).terms()
-    total = sp.Add(*(coefficient * Expectation(T**power) for (power,), coefficient in terms))
-    return sp.expand(total.doit().xreplace({constant: FIRST_MOMENT}))
+    whole = sp.Add(*(coefficient * Expectation(T**power) for (power,), coefficient in terms))
+    return sp.expand(whole.doit().xreplace({constant: FIRST_MOMENT}))
 
 
 @claim(
@@ -162,29 +163,31 @@ def point_estimator() -> Steps:
     )
 
 
+def _double_sum(term: Any) -> Any:
+    return total(total(term, j))
+
+
 @claim(
     "estimation.bias",
-    "The bias of T is E[T] - θ. For samples of n = 1 to 5 from any distribution, the sample mean"
-    " has none, and the variance with divisor n has bias -σ²/n, a formula that tends to 0.",
-    Status.PROVED_AT_SIZE,
+    "The bias of T is E[T] - θ. For a sample of any size n from any distribution, the sample mean"
+    " has none, and the variance with divisor n has bias -σ²/n, which tends to 0.",
+    Status.PROVED,
     hypotheses=("The observations are i.i.d., with mean μ and finite variance σ².",),
 )
 def bias() -> Steps:
-    moments = {(1,): mu, (2,): mu**2 + sigma**2}
-    of_mean, of_variance = [], []
-    for size in range(1, 6):
-        x = sp.symbols(f"x1:{size + 1}")
-        sample = [(observation,) for observation in x]
-        found = expected_polynomial(mean(x), sample, moments) - mu
-        of_mean.append(Derived("", f"bias of the mean of {size}", found, 0))
-        plug_in = mean([(observation - mean(x)) ** 2 for observation in x])
-        found = expected_polynomial(plug_in, sample, moments) - sigma**2
-        stated = PLUG_IN_VARIANCE_BIAS.subs(n, size)
-        of_variance.append(Derived("", f"bias of the variance of {size}", found, stated))
-    yield Every("Average the sample mean, with E[x_i] = μ.", of_mean)
-    yield Every(
-        "Expand Σ (x_i - mean)²/n, with E[x_i²] = μ² + σ², and E[x_i x_j] = μ² for i ≠ j.",
-        of_variance,
+    x, weight = array("x"), (same(i, j) - 1 / n) / n
+    average = total(x[j], j) / n
+    yield Let("The sample mean.", "m", average)
+    yield Equal("Take its expectation term by term, with E[x_j] = μ.", total(mu, j) / n, mu)
+    yield Equal(
+        "The variance with divisor n is a weighted sum of products.",
+        total((x[i] - average) ** 2) / n,
+        _double_sum(weight * x[i] * x[j]),
+    )
+    yield Equal(
+        "By independence E[x_i x_j] is μ², plus σ² where i = j. Subtract the target.",
+        _double_sum(weight * (mu**2 + sigma**2 * same(i, j))) - sigma**2,
+        PLUG_IN_VARIANCE_BIAS,
     )
     yield Equal(
         "A bias that vanishes as n grows is called asymptotically zero.",
@@ -195,35 +198,26 @@ def bias() -> Steps:
 
 @claim(
     "estimation.sample-moments",
-    "For n = 2 to 4 pairs (x, y), the summed product of deviations is unbiased for the covariance"
-    " with divisor n about the true means, and n - 1 about the sample means. With y = x this is"
-    " the variance.",
-    Status.PROVED_AT_SIZE,
+    "For n pairs (x, y), the summed product of deviations is unbiased for the covariance with"
+    " divisor n about the true means, and n - 1 about the sample means. With y = x this is the"
+    " variance.",
+    Status.PROVED,
     hypotheses=("The pairs are i.i.d., with means μ and ν and a finite covariance c.",),
 )
 def sample_moments() -> Steps:
-    nu, c = sp.symbols("ν c", real=True)
-    moments = {(1, 0): mu, (0, 1): nu, (1, 1): mu * nu + c}
-
-    def expected_products(size: int, *, true_means: bool) -> Any:
-        x, y = sp.symbols(f"x1:{size + 1}"), sp.symbols(f"y1:{size + 1}")
-        a, b = (mu, nu) if true_means else (mean(x), mean(y))
-        pairs = list(zip(x, y, strict=True))
-        return expected_polynomial(sum((x - a) * (y - b) for x, y in pairs), pairs, moments)
-
-    yield Every(
-        "About the true means, each of the n products contributes c.",
-        (
-            Derived("", f"E[sum of {k} products]", expected_products(k, true_means=True), k * c)
-            for k in range(2, 5)
-        ),
+    x, y, (nu, c) = array("x"), array("y"), sp.symbols("ν c", real=True)
+    moment, weight = mu * nu + c * same(i, j), same(i, j) - 1 / n
+    yield Let("Different pairs are independent.", "E[x_i y_j]", moment)
+    product = sp.expand((x[i] - mu) * (y[i] - nu)).subs(x[i] * y[i], moment.subs(j, i))
+    yield Derived(
+        "About the true means, expand each product and take expectations.",
+        "E[Σ (x_i - μ)(y_i - ν)]",
+        total(product.subs({x[i]: mu, y[i]: nu})),
+        n * c,
     )
-    yield Every(
-        "The sample means follow the data, which takes one c away.",
-        (
-            Derived(
-                "", f"E[sum of {k} products]", expected_products(k, true_means=False), (k - 1) * c
-            )
-            for k in range(2, 5)
-        ),
+    yield Equal(
+        "About the sample means, the products make a double sum.",
+        total((x[i] - total(x[j], j) / n) * (y[i] - total(y[j], j) / n)),
+        _double_sum(weight * x[i] * y[j]),
     )
+    yield Equal("Its expectation has one c fewer.", _double_sum(weight * moment), (n - 1) * c)

@@ -8,8 +8,8 @@ import sympy as sp
 
 from spec.claim import Status, Steps, claim
 from spec.sampling import Law, expected, iid, mean
-from spec.steps import Below, Derived, Every, Let
-from spec.symbols import matrix
+from spec.steps import AtMost, Below, Derived, Equal, Every, Let
+from spec.symbols import array, i, j, k, n, same, total
 
 TARGETS: Law = {0: Fraction(1, 2), 1: Fraction(1, 4), 3: Fraction(1, 4)}
 """The targets that a constant θ is to predict, with loss (θ - y)²."""
@@ -116,26 +116,74 @@ def cross_validation() -> Steps:
 
 @claim(
     "learning.weak-supervision",
-    "For 2 or 3 classes, if the clean label c is recorded as j with probability T_jc, the corrected"
-    " losses l'T^-1 are unbiased for the clean loss l_c. For 2 or 3 inputs, weighting each loss by"
-    " q(x)/p(x) makes the risk under the training law p equal to that under the test law q.",
-    Status.PROVED_AT_SIZE,
+    "If the clean label c is recorded as j with probability T_jc, the corrected losses l'T^-1 are"
+    " unbiased for the clean loss l_c. Over finitely many inputs, weighting each loss by q(x)/p(x)"
+    " makes the risk under the training law p equal to that under the test law q.",
+    Status.PROVED,
     hypotheses=(
         "T is known and invertible, and the noise does not depend on the input.",
         "p(x) > 0 wherever q(x) > 0, and the law of y given x is the same under both.",
     ),
 )
 def weak_supervision() -> Steps:
-    corrections, reweightings = [], []
-    for size in (3, 2):
-        losses = sp.symbols(f"l1:{size + 1}")
-        T = matrix("T", size, size)
-        corrected = sp.Matrix([losses]) * T.adjugate("laplace") / T.det("laplace")
-        averages = [sum(T[j, c] * corrected[j] for j in range(size)) for c in range(size)]
-        corrections.append(Derived("", "E[corrected loss | c]", averages, list(losses)))
-        p, q = sp.symbols(f"p1:{size + 1}", positive=True), sp.symbols(f"q1:{size + 1}")
-        weighted = sum(p[x] * (q[x] / p[x] * losses[x]) for x in range(size))
-        test_risk = sp.Matrix(q).dot(losses)
-        reweightings.append(Derived("", "E_p[l q/p]", weighted, test_risk))
-    yield Every("For each clean label, average the corrected loss over the noise.", corrections)
-    yield Every("With l_x the expected loss at x, average the weighted loss under p.", reweightings)
+    T, losses = sp.MatrixSymbol("T", n, n), sp.MatrixSymbol("l", n, 1)
+    yield Equal(
+        "Column c of T is the law of the recorded label, so T averages a row of losses over it.",
+        sp.MatMul(losses.T * T.I, T),
+        losses.T,
+        given=sp.Q.invertible(T),
+    )
+    p, q, loss = array("p", positive=True), array("q", nonnegative=True), array("l")
+    yield Equal(
+        "With l_i the expected loss at input i, average the weighted loss over the inputs that p"
+        " can give. Those include all that q can.",
+        total(sp.Mul(p[i], q[i] / p[i], loss[i], evaluate=False)),
+        total(q[i] * loss[i]),
+    )
+
+
+@claim(
+    "learning.shared-representation",
+    "If n tasks put their own heads on shared features, the shared weights get the sum of all the"
+    " tasks' gradients, and each head only its own. Sharing a parameter divides its variance by n,"
+    " at the price of a bias: it helps a task just when the squared bias is below the variance"
+    " saved.",
+    Status.PROVED,
+    hypotheses=(
+        "The criterion is the sum of the tasks' differentiable losses.",
+        "Alone, task i would estimate its θ_i without bias, with variance v, independently of the"
+        " others. The shared estimate is the mean of these.",
+    ),
+)
+def shared_representation() -> Steps:
+    x, W, V, y, own = map(array, ("x", "W", "V", "y", "theta"))
+    c, d, h = sp.symbols("c d h", integer=True, positive=True)
+    f, loss = sp.Function("f", real=True), sp.Function("l", real=True)
+
+    def task(index: Any) -> Any:
+        return loss(total(V[index, j] * f(total(W[j, c] * x[c], c, d)), j, h), y[index])
+
+    shared, head = W[sp.symbols("a b", integer=True)], V[k, sp.Symbol("a", integer=True)]
+    yield Let("Task i has the head V_i on the features f(Wx).", "L_i", task(i))
+    yield Equal(
+        "A shared weight learns from every task.",
+        sp.Derivative(total(task(i)), shared),
+        total(sp.Derivative(task(i), shared)),
+    )
+    yield Equal(
+        "A head learns from its own.",
+        sp.Derivative(total(task(i)), head),
+        sp.Derivative(task(k), head),
+    )
+    v, bias = sp.Symbol("v", positive=True), sp.Symbol("b", real=True)
+    center = total(own[j], j) / n
+    yield Let("The shared estimate has this mean.", "m", center)
+    moment = (own[i] - own[k]) * (own[j] - own[k]) + v * same(i, j)
+    yield Equal(
+        "Expand its squared error for task k into products of two tasks' errors, and take means.",
+        total(total(moment, j)) / n**2,
+        (center - own[k]) ** 2 + v / n,
+    )
+    saved = v - v / n
+    yield Below("With a small bias b, sharing beats v.", bias**2 + v / n, v, given=bias**2 < saved)
+    yield AtMost("With a larger one it does not.", v, bias**2 + v / n, given=bias**2 >= saved)

@@ -8,9 +8,9 @@ from typing import Any
 import sympy as sp
 
 from spec.claim import Status, Steps, claim, pitfall
-from spec.lemmas import MEAN_VALUE
-from spec.sampling import Law, expected, law_of, mean, variance_of
+from spec.sampling import Law, expected, law_of, variance_of
 from spec.steps import AtMost, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, i, j, total
 
 mu, prior_mean, sample_mean = sp.symbols("μ m xbar", real=True)
 prior_variance, noise_variance = sp.symbols("t v", positive=True)
@@ -53,41 +53,51 @@ def posterior(flips: tuple[int, ...]) -> Law:
 
 @claim(
     "estimation.maximum-likelihood",
-    "For n = 2 to 4 Gaussian observations, the likelihood is greatest at the sample mean and the"
-    " variance with divisor n. For Bernoulli observations it is greatest at the fraction of ones.",
-    Status.PROVED_AT_SIZE,
+    "For n Gaussian observations, the likelihood is greatest at the sample mean and the variance"
+    " with divisor n. For Bernoulli observations it is greatest at the fraction of ones.",
+    Status.PROVED,
     hypotheses=("The observations are i.i.d., and not all equal.",),
 )
 def maximum_likelihood() -> Steps:
-    v, squares, ones, zeros = sp.symbols("v S k l", positive=True)
-    p = sp.Symbol("p", positive=True)
+    x, (v, s, p, f) = array("x"), sp.symbols("v s p f", positive=True)
+    average = total(x[j], j) / n
+
+    def gaussian(variance: Any) -> Any:
+        return -sp.log(variance) - s / variance
+
+    def bernoulli(chance: Any) -> Any:
+        return f * sp.log(chance) + (1 - f) * sp.log(1 - chance)
+
     yield Let(
-        "With S(μ) = Σ (x_i - μ)², the Gaussian log-likelihood is, up to a constant:",
+        "With s = Σ (x_i - μ)²/n, the Gaussian log-likelihood is n/2 times this, plus a constant.",
         "L(μ, v)",
-        gaussian := -n * sp.log(v) / 2 - squares / (2 * v),
+        gaussian(v),
     )
-    solved, excess = [], []
-    for size in (4, 3, 2):
-        x = sp.symbols(f"x1:{size + 1}", real=True)
-        spread = sp.Add(*((observation - mu) ** 2 for observation in x))
-        slope = sp.Poly(spread, mu).diff(mu)
-        solved.append(Derived("", "μ*", -slope.nth(0) / slope.nth(1), mean(x)))
-        gap = spread - spread.xreplace({mu: mean(x)})
-        excess.append(Derived("", "S(μ) - S(μ*)", gap, size * (mu - mean(x)) ** 2))
-    yield Every("For any v, L is greatest where S is least. Solve dS/dμ = 0.", solved)
-    yield Every("Any other μ adds a square to S.", excess)
+    yield Let("The sample mean.", "m", average)
     yield Equal(
-        "L rises in v up to S/n, and falls beyond it.",
-        sp.Derivative(gaussian, v),
-        n / (2 * v**2) * (squares / n - v),
-        lemma=MEAN_VALUE,
+        "For any v, L is greatest where s is least. Any μ but m adds a square to it.",
+        total((x[i] - mu) ** 2) / n,
+        total((x[i] - average) ** 2) / n + (mu - average) ** 2,
+    )
+    yield Derived("Solve for a zero slope in v.", "v*", sp.solve(gaussian(v).diff(v), v), [s])
+    yield AtMost("No variance does better.", gaussian(v), gaussian(s))
+    yield Let(
+        "With a fraction f of ones, the Bernoulli log-likelihood is n times this.",
+        "L(p)",
+        bernoulli(p),
+    )
+    yield Every(
+        "As log t ≤ t - 1, each part of L(p) - L(f) has a bound.",
+        (
+            AtMost("", b * sp.log(a / b), a - b, given=[p < 1, f < 1])
+            for a, b in ((1 - p, 1 - f), (p, f))
+        ),
     )
     yield Equal(
-        "With k ones and l zeros, the Bernoulli log-likelihood rises up to p = k/(k + l), and"
-        " falls beyond it.",
-        sp.Derivative(ones * sp.log(p) + zeros * sp.log(1 - p), p),
-        (ones + zeros) / (p * (1 - p)) * (ones / (ones + zeros) - p),
-        lemma=MEAN_VALUE,
+        "The parts make up L(p) - L(f), and their bounds f - p and p - f add up to 0.",
+        f * sp.log(p / f) + (1 - f) * sp.log((1 - p) / (1 - f)),
+        bernoulli(p) - bernoulli(f),
+        given=[p < 1, f < 1],
     )
 
 
@@ -103,8 +113,8 @@ def bayes_rule() -> Steps:
     cases = []
     for size in range(1, 5):
         joint = coins_and_flips(size)
-        for flips, total in law_of(lambda outcome: outcome[1], joint).items():
-            conditioned = {coin: p / total for (coin, x), p in joint.items() if x == flips}
+        for flips, evidence in law_of(lambda outcome: outcome[1], joint).items():
+            conditioned = {coin: p / evidence for (coin, x), p in joint.items() if x == flips}
             cases.append(Derived("", f"p(θ | {flips})", conditioned, posterior(flips)))
     yield Every("Keep the outcomes that show the data, renormalize, and compare.", cases)
 

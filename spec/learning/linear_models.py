@@ -10,8 +10,8 @@ from sympy.stats.crv_types import LaplaceDistribution, NormalDistribution
 from spec.claim import Status, Steps, claim, pitfall
 from spec.learning.regression import X, n, squared_error, w, y
 from spec.lemmas import SQUARED_NORM
-from spec.steps import Below, Derived, Equal, Every, Let, Refute
-from spec.symbols import column, matrix
+from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, i, j, m, total
 
 penalty, l1, l2 = sp.symbols("λ λ1 λ2", positive=True)
 noise, prior_scale = sp.symbols("σ τ", positive=True)
@@ -70,34 +70,55 @@ def weight_decay() -> Steps:
 
 @claim(
     "regularization.prior",
-    "For X of size 1×1, 2×3 and 3×2, the most probable weights have the least penalized"
+    "The most probable weights of a linear model have the least penalized"
     " squared error. A Gaussian prior of standard deviation τ gives the penalty (σ²/τ²) Σ w_j²,"
     " and a Laplace prior of scale τ gives (2σ²/τ) Σ |w_j|.",
-    Status.PROVED_AT_SIZE,
+    Status.PROVED,
     hypotheses=(
         "y = Xw + noise, with independent Gaussian noise of standard deviation σ.",
         "Under the prior the weights are independent and centered on 0.",
     ),
 )
 def prior() -> Steps:
-    def case(rows: int, columns: int, density: Any, cost: Callable[[Any], Any]) -> Derived:
-        weights = column("w", columns)
-        residuals = matrix("x", rows, columns) * weights - column("y", rows)
-        factors = [*map(NormalDistribution(0, noise).pdf, residuals), *map(density, weights)]
-        peak = NormalDistribution(0, noise).pdf(0) ** rows * density(0) ** columns
-        found = -2 * noise**2 * sp.expand_log(sp.log(sp.Mul(*factors) / peak))
-        stated = sum(r**2 for r in residuals) + sum(map(cost, weights))
-        return Derived("", "-2σ² log p(w | y) + constant", found, stated)
+    features, targets, weights = map(array, "Xyw")
+    residual = total(features[i, j] * weights[j], j) - targets[i]
+    error = sp.Symbol("e", real=True)
 
-    sizes = ((3, 2), (2, 3), (1, 1))
-    gaussian, laplace = NormalDistribution(0, prior_scale), LaplaceDistribution(0, prior_scale)
-    yield Every(
-        "The posterior is proportional to likelihood × prior. Take its log, with a Gaussian prior.",
-        (case(*size, gaussian.pdf, lambda w: GAUSSIAN_PENALTY * w**2) for size in sizes),
+    def relative(law: Any, value: Any) -> Any:
+        """The density over its peak, which does not depend on the weights."""
+        return (law.pdf(error) / law.pdf(0)).subs(error, value)
+
+    likelihood = sp.Product(relative(NormalDistribution(0, noise), residual), (i, 1, m))
+    priors = (
+        ("Gaussian", NormalDistribution, GAUSSIAN_PENALTY * total(weights[j] ** 2, j)),
+        ("Laplace", LaplaceDistribution, LAPLACE_PENALTY * total(abs(weights[j]), j)),
     )
+    for name, family, cost in priors:
+        belief = sp.Product(relative(family(0, prior_scale), weights[j]), (j, 1, n))
+        yield Equal(
+            f"Take the log of likelihood × prior, the unscaled posterior, with a {name} prior.",
+            -2 * noise**2 * sp.log(likelihood * belief),
+            total(residual**2, i, m) + cost,
+        )
+
+
+def _least_at(F: Callable[[Any], Any], v: Any, best: Any, curvature: Any, threshold: Any) -> Steps:
+    """Steps that show `best` to be the only minimizer, for z within the threshold and beyond it."""
+    excess = sp.Symbol("s", positive=True)
+    yield Equal("For a small z it is exactly 0.", best, 0, given=[-threshold <= z, z <= threshold])
+    yield AtMost(
+        "Then any other w raises F by at least a square.",
+        F(0) + curvature * v**2,
+        F(v),
+        given=[-threshold <= z, z <= threshold],
+    )
+    beyond = ({z: sign * (threshold + excess)} for sign in (-1, 1))
     yield Every(
-        "Do the same with a Laplace prior.",
-        (case(*size, laplace.pdf, lambda w: LAPLACE_PENALTY * abs(w)) for size in sizes),
+        "Otherwise z lies s > 0 beyond the threshold, on either side. Again any other w raises F.",
+        (
+            AtMost("", (F(best) + curvature * (v - best) ** 2).subs(at), F(v).subs(at))
+            for at in beyond
+        ),
     )
 
 
@@ -112,8 +133,6 @@ def prior() -> Steps:
 )
 def l1_sparsity() -> Steps:
     v, size = sp.Symbol("w", real=True), sp.Symbol("t", positive=True)
-    excess = sp.Symbol("s", positive=True)
-    a, b = sp.symbols("a b", nonnegative=True)
 
     def criterion(v: Any, z: Any, strength: Any) -> Any:
         return (v - z) ** 2 / 2 + strength * abs(v)
@@ -127,24 +146,9 @@ def l1_sparsity() -> Steps:
     )
     yield Equal("That of λw² vanishes at 0.", sp.Limit((penalty * v**2).diff(v), v, 0, "+-"), 0)
     yield Let("Add a squared error.", "F(w)", criterion(v, z, penalty))
-    yield Derived(
-        "|z| ≤ λ means z = a - b and λ = a + b, with a, b ≥ 0. Then leaving 0 raises F.",
-        "F(w) - F(0) at w = -t and t",
-        [criterion(u, a - b, a + b) - criterion(0, a - b, a + b) for u in (-size, size)],
-        [size**2 / 2 + 2 * a * size, size**2 / 2 + 2 * b * size],
-    )
-    gaps = []
-    for sign in (-1, 1):
-        target = sign * (penalty + excess)
-        best = soft_threshold(target, penalty)
-        gap = criterion(v, target, penalty) - criterion(best, target, penalty)
-        stated = (v - sign * excess) ** 2 / 2 + penalty * (abs(v) - sign * v)
-        gaps.append(Derived("", "F(w) - F(w*)", gap, stated))
-    yield Every(
-        "Otherwise z = ±(λ + s) with s > 0. Any w but w* = ±s adds a square, and a term that is"
-        " not negative.",
-        gaps,
-    )
+    best = soft_threshold(z, penalty)
+    yield Let("Take this candidate.", "w*", best)
+    yield from _least_at(lambda u: criterion(u, z, penalty), v, best, sp.S.Half, penalty)
     smooth = (v - z) ** 2 / 2 + penalty * v**2
     (least,) = sp.solve(smooth.diff(v), v)
     yield Derived("With λw² instead, solve for a zero slope.", "w*", least, z / (1 + 2 * penalty))
@@ -197,31 +201,12 @@ def subgradient_steps_miss_zero() -> Steps:
 )
 def l1_vs_l2() -> Steps:
     v = sp.Symbol("w", real=True)
-    size, excess = sp.symbols("t s", positive=True)
-    yield Equal(
-        "For a weight of size t > 0, the difference has the sign of t - λ1/λ2.",
-        l2 * size**2 - l1 * size,
-        l2 * size * (size - l1 / l2),
-    )
-    yield Equal(
-        "The ratio grows without bound.", sp.Limit(l2 * size**2 / (l1 * size), size, sp.oo), sp.oo
-    )
-    criterion = (v - z) ** 2 + l1 * abs(v) + l2 * v**2
-    yield Let("Add both penalties to a squared error.", "F(w)", criterion)
-    yield Derived(
-        "For |z| ≤ λ1/2, λ1 |w| is at least 2zw, so leaving 0 raises F.",
-        "F(w) - F(0)",
-        criterion - criterion.subs(v, 0),
-        (1 + l2) * v**2 + (l1 * abs(v) - 2 * z * v),
-    )
-    gaps = []
-    for sign in (-1, 1):
-        target = sign * (l1 / 2 + excess)
-        at_target, best = criterion.subs(z, target), elastic_net_solution(target)
-        stated = (1 + l2) * (v - sign * excess / (1 + l2)) ** 2 + l1 * (abs(v) - sign * v)
-        gaps.append(Derived("", "F(w) - F(w*)", at_target - at_target.subs(v, best), stated))
-    yield Every(
-        "Otherwise z = ±(λ1/2 + s) with s > 0. Any w but w* = ±s/(1 + λ2) adds a square, and a"
-        " term that is not negative.",
-        gaps,
-    )
+    yield Below("L2 is harder on a large weight.", l1 * abs(v), l2 * v**2, given=abs(v) > l1 / l2)
+    yield AtMost("On any other it is not.", l2 * v**2, l1 * abs(v), given=abs(v) <= l1 / l2)
+
+    def criterion(u: Any) -> Any:
+        return (u - z) ** 2 + l1 * abs(u) + l2 * u**2
+
+    yield Let("Add both penalties to a squared error.", "F(w)", criterion(v))
+    yield Let("Take this candidate.", "w*", elastic_net_solution(z))
+    yield from _least_at(criterion, v, elastic_net_solution(z), 1 + l2, l1 / 2)

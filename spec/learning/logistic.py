@@ -7,8 +7,8 @@ import sympy as sp
 from spec.claim import Status, Steps, claim
 from spec.lemmas import MEAN_VALUE
 from spec.operations.units import sigmoid
-from spec.steps import Below, Derived, Equal, Every, Let
-from spec.symbols import column, matrix
+from spec.steps import Below, Derived, Equal, Let
+from spec.symbols import array, i, j, k, m, total
 
 
 def bernoulli_loss(score: Any, label: Any) -> Any:
@@ -21,10 +21,10 @@ def gradient(X: sp.Matrix, y: sp.Matrix, w: sp.Matrix) -> sp.Matrix:
 
 @claim(
     "learning.logistic-regression",
-    "With p = sigmoid(Xw), the summed Bernoulli loss has gradient X'(p - y), for X of size 1×1,"
-    " 2×3 and 3×2. Each example's loss is convex in its score. The log-odds are the score, so the"
-    " decision boundary is the hyperplane x'w = 0.",
-    Status.PROVED_AT_SIZE,
+    "With p = sigmoid(Xw), the summed Bernoulli loss has gradient X'(p - y). Each example's loss"
+    " is convex in its score. The log-odds are the score, so the decision boundary is the"
+    " hyperplane x'w = 0.",
+    Status.PROVED,
     hypotheses=("An intercept is the weight of a constant column of X.",),
 )
 def logistic_regression() -> Steps:
@@ -32,13 +32,13 @@ def logistic_regression() -> Steps:
     loss = bernoulli_loss(s, label)
     yield Let("An example with score s and label y has this loss.", "l(s, y)", loss)
     yield Equal("Differentiate: the slope is p - y.", sp.Derivative(loss, s), sigmoid(s) - label)
-    slope, cases = sigmoid(s) - label, []
-    for rows, columns in ((3, 2), (2, 3), (1, 1)):
-        X, y, w = matrix("x", rows, columns), column("y", rows), column("w", columns)
-        scores = X * w
-        slopes = sp.Matrix([slope.xreplace({s: scores[i], label: y[i]}) for i in range(rows)])
-        cases.append(Derived("", "∇L", scores.jacobian(w).T * slopes, gradient(X, y, w)))
-    yield Every("Carry the slopes to w, through the Jacobian of the scores Xw.", cases)
+    slope, (X, y, w) = sigmoid(s) - label, map(array, "Xyw")
+    score = total(X[i, j] * w[j], j)
+    yield Equal(
+        "Add up the losses of m examples, and differentiate in one weight.",
+        sp.Derivative(total(bernoulli_loss(score, y[i]), i, m), w[k]),
+        total(X[i, k] * (sigmoid(score) - y[i]), i, m),
+    )
     yield Below("The slope rises with the score, so the loss is convex.", 0, slope.diff(s))
     yield Equal(
         "The odds of class 1 are e^s, which exceeds 1 just where s = x'w > 0.",

@@ -5,89 +5,61 @@ from typing import Any
 import sympy as sp
 
 from spec.claim import Status, Steps, claim, pitfall
-from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
-from spec.symbols import matrix
+from spec.lemmas import CONVEXITY
+from spec.steps import AtMost, Below, Equal, Let, Refute
+from spec.symbols import array, every, i, j, m, n, total
 
 s, t = sp.symbols("s t", real=True)
-
-
-def _curvature_along_a_line(scores: Any, parameters: list[Any]) -> tuple[Any, Any]:
-    """d²/dt² of Σ l_i(score_i) at θ + td, and Σ l_i'' (change of score_i along d)².
-
-    The slope and curvature of each unknown loss at its score become the symbols p_i and q_i ≥ 0.
-    """
-    direction = sp.symbols(f"d:{len(parameters)}", real=True)
-    found = stated = sp.S.Zero
-    for i, score in enumerate(scores):
-        loss = sp.Function(f"l{i}")
-        moved = score.xreplace({v: v + t * d for v, d in zip(parameters, direction, strict=True)})
-        path = sp.Function("s")(t)
-        slope, curvature = sp.Symbol(f"p{i}", real=True), sp.Symbol(f"q{i}", nonnegative=True)
-        by_chain_rule = (
-            loss(path)
-            .diff(t, 2)
-            .xreplace(
-                {
-                    loss(path).diff(path, 2): curvature,
-                    loss(path).diff(path): slope,
-                    path.diff(t, 2): moved.diff(t, 2),
-                    path.diff(t): moved.diff(t),
-                }
-            )
-        )
-        found += by_chain_rule
-        stated += curvature * score.xreplace(dict(zip(parameters, direction, strict=True))) ** 2
-    return found, stated
-
-
-def _convex(features: Any) -> Every:
-    w, b = sp.symbols(f"w:{features.cols}", real=True), sp.Symbol("b", real=True)
-    scores = features * sp.Matrix(w) + b * sp.ones(features.rows, 1)
-    found, stated = _curvature_along_a_line(scores, [*w, b])
-    return Every(
-        f"For {features.rows} example(s) and {features.cols} feature(s), the curvature along any"
-        " direction d is a sum of squares, weighted by the losses' curvatures q ≥ 0.",
-        [Derived("", "d'Hd", found, stated), AtMost("", 0, stated)],
-    )
 
 
 @claim(
     "network.convex-shallow",
     "A sum of losses that are convex in an affine score x'w + b, plus a convex regularizer, is"
     " convex in (w, b), so a local minimum is global. Squared, logistic and hinge losses qualify."
-    " A minimum need not exist. Shown for up to 3 features.",
-    Status.PROVED_AT_SIZE,
+    " A minimum need not exist.",
+    Status.PROVED,
     pitfalls=("P32",),
 )
 def convex_shallow() -> Steps:
-    share = sp.Symbol("a", real=True)
-    cases = []
-    for n in (1, 2, 3):
-        x = sp.Matrix([*sp.symbols(f"x:{n}"), 1])
-        u, v = sp.Matrix(sp.symbols(f"u:{n + 1}")), sp.Matrix(sp.symbols(f"v:{n + 1}"))
-        mixed = x.dot(share * u + (1 - share) * v)
-        cases.append(Equal("", mixed, share * x.dot(u) + (1 - share) * x.dot(v)))
-    yield Every(
-        "The score of a mixture of parameters u and v is the mixture of their scores. So each"
-        " loss's chord inequality carries over to the parameters, and such inequalities add.",
-        cases,
+    x, u, v, share = *map(array, "xuv"), sp.Symbol("a", nonnegative=True)
+
+    def chord(first: Any, second: Any) -> Any:
+        return share * first + (1 - share) * second
+
+    yield Equal(
+        "Take b as the weight of a constant input. The score of a mixture of parameters u and v is"
+        " the mixture of their scores.",
+        total(x[j] * chord(u[j], v[j]), j),
+        chord(total(x[j] * u[j], j), total(x[j] * v[j], j)),
     )
-    for rows, columns in (1, 1), (2, 2):
-        yield _convex(matrix("x", rows, columns))
-    yield Below("The squared error is convex in the score.", 0, sp.Derivative((s - t) ** 2, s, 2))
-    yield Below("So is the logistic loss.", 0, sp.Derivative(sp.log(1 + sp.exp(-s)), s, 2))
-    gap = sp.Symbol("g", positive=True)
-    hinge = sp.Max(0, 1 - s)
-    yield Below(
-        "The hinge loss has two linear pieces, and its slope rises at the corner.",
-        *(sp.Derivative(hinge.subs(s, 1 + side * gap) / side, gap) for side in (-1, 1)),
+    mixed, at_u, at_v = map(array, "MUV")
+    yield AtMost(
+        "So each loss at the mixture, M, is on or below the chord between its values U and V. Count"
+        " the regularizer as one more loss, and add.",
+        total(mixed[i], i, m),
+        chord(total(at_u[i], i, m), total(at_v[i], i, m)),
+        given=mixed[every] <= chord(at_u[every], at_v[every]),
     )
-    here, part = sp.Symbol("L", real=True), sp.Symbol("a", positive=True)
+    here, lower, between = sp.symbols("U V M", real=True)
     yield Below(
-        "If some point is lower by g, the chord toward it, and so the loss, falls at once: only a"
-        " global minimum can be a local one.",
-        (1 - part) * here + part * (here - gap),
+        "If v is lower than u, so is every point between: only a global minimum is a local one.",
+        between,
         here,
+        given=[between <= chord(here, lower), lower < here, share < 1],
+    )
+    logistic = sp.log(1 + sp.exp(-s))
+    for name, loss in (("squared error", (s - t) ** 2), ("logistic loss", logistic)):
+        yield Below(
+            f"The {name} is convex in the score.", 0, sp.Derivative(loss, s, 2), lemma=CONVEXITY
+        )
+    yield AtMost(
+        "So is the hinge loss max(0, s), where s is 1 less the margin.",
+        sp.Max(0, chord(s, t)),
+        chord(sp.Max(0, s), sp.Max(0, t)),
+        given=share <= 1,
+    )
+    yield Below(
+        "The logistic loss falls everywhere, so it has no minimum.", sp.Derivative(logistic, s), 0
     )
 
 
@@ -109,9 +81,8 @@ def optimum_guaranteed() -> Steps:
 @claim(
     "network.fixed-features",
     "With fixed features φ, the model b + w'φ(x) can be nonlinear in x, but it is linear in (w,"
-    " b), so a loss that is convex in its output is convex in its parameters. Shown for (examples,"
-    " features) = (1, 3), (2, 1) and (2, 2).",
-    Status.PROVED_AT_SIZE,
+    " b), so a loss that is convex in its output is convex in its parameters.",
+    Status.PROVED,
     hypotheses=("The losses are twice differentiable.",),
 )
 def fixed_features() -> Steps:
@@ -121,13 +92,22 @@ def fixed_features() -> Steps:
         sp.Derivative(b + w0 * x + w1 * x**2, x, 2),
         2 * w1,
     )
-    for rows, columns in (1, 3), (2, 1), (2, 2):
-        points = sp.symbols(f"x:{rows}", real=True)
-        features = [[sp.Function(f"φ{j}", real=True)(p) for j in range(columns)] for p in points]
-        yield _convex(sp.Matrix(features))
+    phi, w, d, loss = *map(array, ("phi", "w", "d")), sp.Function("l", real=True)
+    score, change = total(phi[j] * (w[j] + t * d[j]), j), total(phi[j] * d[j], j)
+    yield Let("Take b as the weight of a constant feature, and move w along a line.", "y", score)
+    yield Equal(
+        "Along it, an example's loss has its own curvature times a square.",
+        sp.Derivative(loss(score), t, 2),
+        sp.Subs(sp.Derivative(loss(s), s, 2), s, score) * change**2,
+    )
+    yield AtMost(
+        "With those curvatures q ≥ 0, the sum over the examples is convex along every line.",
+        0,
+        total(array("q", nonnegative=True)[i] * total(phi[i, j] * d[j], j) ** 2, i, m),
+        lemma=CONVEXITY,
+    )
 
 
-m, n = sp.symbols("m n", integer=True, positive=True)
 FEATURES, y = sp.MatrixSymbol("Φ", m, n), sp.MatrixSymbol("y", m, 1)
 penalty = sp.Symbol("λ", positive=True)
 PRIMAL = (FEATURES.T * FEATURES + penalty * sp.Identity(n)).I * FEATURES.T * y

@@ -11,6 +11,7 @@ import sympy as sp
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Claim, Status, Steps, claim, pitfall
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, i, j, k, same, total
 
 x = sp.Symbol("x", real=True)
 
@@ -141,7 +142,7 @@ def depth_efficiency() -> Steps:
 def _interpolation_error(pieces: int) -> Any:
     """The largest gap on [0, 1] between x² and its chords between evenly spaced points."""
     gaps = []
-    for left, right in pairwise(sp.Rational(i, pieces) for i in range(pieces + 1)):
+    for left, right in pairwise(sp.Rational(at, pieces) for at in range(pieces + 1)):
         gap = left**2 + (right**2 - left**2) / (right - left) * (x - left) - x**2
         gaps += [gap.subs(x, peak) for peak in sp.Poly(gap.diff(x), x).real_roots()]
     return max(gaps)
@@ -225,3 +226,52 @@ def convex_in_what() -> Steps:
     )
     curvature = ((_w1 * sp.sin(1) - 1) ** 2).diff(_w1, 2)
     yield Refute(Below("So the squared error of w sin x curves downward in w.", curvature, 0))
+
+
+@claim(
+    "network.initial-weights",
+    "Initial weights should be unequal: two hidden units with the same weights get the same"
+    " gradients, and so stay the same. They should be small: random weights of variance s² leave a"
+    " tanh unit a mean slope of at least 1 - s² norm(x)², while at a large input a its slope, and"
+    " with it the gradient, is below 4 exp(-2|a|).",
+    Status.PROVED,
+    hypotheses=(
+        "There is one hidden layer, and a bias is the weight of a constant input.",
+        "The random weights are independent, with mean 0.",
+    ),
+    pitfalls=("P41",),
+)
+def initial_weights() -> Steps:
+    inputs, W, v = map(array, "xWv")
+    twin, c, h = sp.symbols("l c h", integer=True, positive=True)
+    g, loss = sp.Function("g", real=True), sp.Function("L", real=True)
+
+    def arriving(unit: Any) -> Any:
+        return total(W[unit, i] * inputs[i])
+
+    cost = loss(total(v[j] * g(arriving(j)), j, h))
+    yield Let("Take any activation g, and any loss L of the output.", "C", cost)
+    alike = [sp.Eq(arriving(k), arriving(twin)), sp.Eq(v[k], v[twin])]
+    for side, first, second in (("incoming", W[k, c], W[twin, c]), ("outgoing", v[k], v[twin])):
+        yield Equal(
+            f"Units k and l with the same weights have equal gradients in their {side} weights.",
+            sp.Derivative(cost, first),
+            sp.Derivative(cost, second),
+            given=alike,
+        )
+    a, s = sp.Symbol("a", nonnegative=True), sp.Symbol("s", positive=True)
+    slope = 1 - sp.tanh(a) ** 2
+    yield Equal(
+        "A gradient passes tanh with this factor, which is even in a.",
+        sp.Derivative(sp.tanh(a), a),
+        slope,
+    )
+    yield Below("A large input shuts it off.", slope, 4 * sp.exp(-2 * a))
+    yield AtMost(
+        "A small one does not: by this bound, the slope is at least 1 - a².", sp.tanh(a), a
+    )
+    yield Equal(
+        "The mean of a² follows from E[w_i w_j], which is s² where i = j and 0 elsewhere.",
+        total(total(s**2 * same(i, j) * inputs[i] * inputs[j], j)),
+        s**2 * total(inputs[i] ** 2),
+    )

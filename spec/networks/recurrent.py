@@ -1,15 +1,16 @@
 """Recurrent networks: products of Jacobians, and why gradients vanish or explode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
 
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Claim, Status, Steps, claim, pitfall
+from spec.lemmas import OPERATOR_NORM
 from spec.sampling import expected_polynomial
-from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
-from spec.symbols import column, matrix
+from spec.steps import AtMost, Below, Derived, Equal, Let, Refute
+from spec.symbols import array, column, i, j, k, m, n, same, total
 
 
 def states(
@@ -28,55 +29,43 @@ def states(
     return path[1:]
 
 
-def _unknown_map(name: str, size: int) -> Callable[..., Any]:
-    """An arbitrary smooth map into `size` dimensions; partial k of entry i is named name_i,k."""
-
-    def entry(i: int) -> Any:
-        def partial(self: Any, k: int) -> Any:
-            return sp.Function(f"{name}_{i},{k}")(*self.args)
-
-        return type(f"{name}_{i}", (sp.Function,), {"fdiff": partial})
-
-    entries = [entry(i + 1) for i in range(size)]
-    return lambda *arguments: sp.Matrix([f(*arguments) for f in entries])
-
-
-def _jacobian_at(f: Callable[..., Any], point: Sequence[Any]) -> Any:
-    """The Jacobian of f in all its arguments, found first and then taken at the point."""
-    u = sp.symbols(f"u:{len(point)}")
-    return f(*u).jacobian(u).xreplace(dict(zip(u, point, strict=True)))
-
-
-def _agree(reason: str, name: str, found: Any, stated: Any) -> Derived:
-    """Show only the difference, as both sides are long. A function's value at each distinct point
-    becomes one symbol, which makes expanding cheap."""
-    difference = found - stated
-    values = {value: sp.Dummy() for value in difference.atoms(sp.core.function.AppliedUndef)}
-    return Derived(reason, name, difference.xreplace(values).expand(), sp.zeros(*stated.shape))
-
-
 @claim(
     "recurrent.jacobian-product",
     "The Jacobian of f_T∘...∘f_1 is J_T...J_1, where J_t is the Jacobian of f_t at the output of"
-    " the maps before it. Shown for maps through the dimensions (1, 1, 1, 1), (2, 3, 1) and (2, 2,"
-    " 2, 2).",
-    Status.PROVED_AT_SIZE,
-    hypotheses=("The maps are differentiable.",),
+    " the maps before it.",
+    Status.PROVED,
+    hypotheses=(
+        "Each map is differentiable: a step d changes it by Jd + e, where r = norm(e)/norm(d) tends"
+        " to 0 with d.",
+    ),
     pitfalls=("P11",),
 )
 def jacobian_product() -> Steps:
-    for sizes in (1, 1, 1, 1), (2, 3, 1), (2, 2, 2, 2):
-        x = sp.Matrix(sp.symbols(f"x:{sizes[0]}"))
-        value, product = x, sp.eye(sizes[0])
-        for t, size in enumerate(sizes[1:], 1):
-            f = _unknown_map(f"f{t}", size)
-            value, product = f(*value), _jacobian_at(f, value) * product
-        yield _agree(
-            f"Differentiate a composition of unknown maps through the dimensions {sizes}.",
-            "Jacobian - J_T...J_1",
-            value.jacobian(x),
-            product,
-        )
+    first, second = sp.MatrixSymbol("J1", m, n), sp.MatrixSymbol("J2", k, m)
+    d, e1, e2 = (sp.MatrixSymbol(name, size, 1) for name, size in (("d", n), ("e1", m), ("e2", k)))
+    yield Let("A step d changes f_1 by this.", "c", first * d + e1)
+    yield Equal(
+        "That step changes f_2 by J_2 J_1 d and a remainder.",
+        second * (first * d + e1) + e2 - second * first * d,
+        second * e1 + e2,
+    )
+    K1, K2, r = sp.symbols("K1 K2 r", nonnegative=True)
+    c, rest = sp.symbols("c rho", real=True)
+    bound = K2 * r + r * (K1 + r)
+    yield AtMost(
+        "In units of norm(d), let c be the length of that step and ρ the remainder's. Let r be the"
+        " larger of r_1 and r_2.",
+        rest,
+        bound,
+        given=[c <= K1 + r, rest <= K2 * r + r * c],
+        lemma=OPERATOR_NORM,
+    )
+    yield Equal(
+        "With d, both c norm(d) and r vanish. So J_2 J_1 is the Jacobian, and induction on T does"
+        " the rest.",
+        sp.Limit(bound, r, 0),
+        0,
+    )
 
 
 @pitfall(
@@ -129,37 +118,42 @@ mu, sigma = sp.Symbol("μ", real=True), sp.Symbol("σ", positive=True)
 def log_product_moments(steps: int) -> tuple[Any, Any]:
     """The mean and deviation of log|product|, from the first two moments of each factor's log."""
     factors, logs = sp.symbols(f"a:{steps}", positive=True), sp.symbols(f"l:{steps}")
-    total = sp.expand_log(sp.log(sp.prod(factors)))
-    total = total.xreplace(dict(zip(map(sp.log, factors), logs, strict=True)))
+    whole = sp.expand_log(sp.log(sp.prod(factors)))
+    whole = whole.xreplace(dict(zip(map(sp.log, factors), logs, strict=True)))
     sample, moments = [(log,) for log in logs], {(1,): mu, (2,): mu**2 + sigma**2}
 
     def expectation(polynomial: Any) -> Any:
         return sp.expand(expected_polynomial(polynomial, sample, moments))
 
-    mean = expectation(total)
-    return mean, sp.sqrt(expectation((total - mean) ** 2))
+    mean = expectation(whole)
+    return mean, sp.sqrt(expectation((whole - mean) ** 2))
 
 
 @claim(
     "recurrent.random-product",
     "If T factors have log-magnitudes with mean μ and variance σ², the log-magnitude of their"
-    " product has mean Tμ and standard deviation σ√T. Shown for T up to 6.",
-    Status.PROVED_AT_SIZE,
+    " product has mean Tμ and standard deviation σ√T.",
+    Status.PROVED,
     hypotheses=("The factors are independent.",),
     pitfalls=("P12",),
 )
 def random_product() -> Steps:
-    yield Every(
-        "The log of the product is the sum of the logs. Expand it and its square, and take means.",
-        (
-            Derived(
-                "",
-                f"(mean, deviation) for T = {steps}",
-                log_product_moments(steps),
-                (steps * mu, sigma * sp.sqrt(steps)),
-            )
-            for steps in range(1, 7)
-        ),
+    a, logs = array("a", positive=True), array("l")
+    yield Equal(
+        "The log of the product of the magnitudes is the sum of their logs l_i.",
+        sp.log(sp.Product(a[i], (i, 1, T))),
+        total(sp.log(a[i]), i, T),
+    )
+    yield Equal("Take its mean term by term.", total(mu, i, T), T * mu)
+    yield Equal(
+        "Square its distance from that mean.",
+        (total(logs[i], i, T) - T * mu) ** 2,
+        total(total((logs[i] - mu) * (logs[j] - mu), j, T), i, T),
+    )
+    yield Equal(
+        "By independence, a term has the mean σ² where i = j, and 0 elsewhere.",
+        sp.sqrt(total(total(sigma**2 * same(i, j), j, T), i, T)),
+        sigma * sp.sqrt(T),
     )
 
 
@@ -199,67 +193,40 @@ def eigenvalues_bound_products() -> Steps:
 
 @claim(
     "recurrent.step-jacobian",
-    "The step s_t = act(W s_(t-1) + v) has the Jacobian diag(act'(W s_(t-1) + v)) W. Shown for up"
-    " to 3 units.",
-    Status.PROVED_AT_SIZE,
+    "The step s_t = act(W s_(t-1) + v) has the Jacobian diag(act'(W s_(t-1) + v)) W.",
+    Status.PROVED,
     hypotheses=("act is differentiable and elementwise, and v does not depend on the state.",),
 )
 def step_jacobian() -> Steps:
-    slope = sp.Function("act'")
-    act = type("act", (sp.Function,), {"fdiff": lambda self, _: slope(*self.args)})
-    for n in 1, 2, 3:
-        W, s, v = matrix("W", n, n), column("s", n), column("v", n)
-        a = W * s + v
-        yield Derived(
-            f"Differentiate each entry, for {n} unit(s).",
-            "J - diag(act') W",
-            a.applyfunc(act).jacobian(s) - sp.diag(*a.applyfunc(slope)) * W,
-            sp.zeros(n),
-        )
-
-
-theta = sp.Symbol("θ")
-
-
-def _unrolled(size: int, steps: int) -> tuple[list[Any], list[Any], list[Any]]:
-    """For an unknown F(s, θ, x): s_0 to s_T, and each step's partials in the state and in θ."""
-    F = _unknown_map("F", size)
-    path, in_state, in_theta = [sp.Matrix(sp.symbols(f"s:{size}"))], [], []
-    for x in sp.symbols(f"x:{steps}"):
-        partials = _jacobian_at(F, [*path[-1], theta, x])
-        in_state.append(partials[:, :size])
-        in_theta.append(partials[:, size])
-        path.append(F(*path[-1], theta, x))
-    return path, in_state, in_theta
-
-
-def _latest_first(jacobians: Sequence[Any], size: int) -> Any:
-    return sp.prod(reversed(jacobians), start=sp.eye(size))
+    (W, s, v), act, u = map(array, "Wsv"), sp.Function("act", real=True), sp.Symbol("u", real=True)
+    arriving = total(W[i, j] * s[j], j) + v[i]
+    yield Equal(
+        "State k reaches unit i through one weight.", sp.Derivative(arriving, s[k]), W[i, k]
+    )
+    yield Equal(
+        "The unit's slope then scales the whole of row i.",
+        sp.Derivative(act(arriving), s[k]),
+        sp.Subs(sp.Derivative(act(u), u), u, arriving) * W[i, k],
+    )
 
 
 @claim(
     "recurrent.state-jacobian",
-    "∂s_T/∂s_t is the product of the T - t step Jacobians in between, with the latest on the"
-    " left. Shown for 2 units and T - t up to 3.",
-    Status.PROVED_AT_SIZE,
+    "∂s_T/∂s_t is the product of the T - t step Jacobians in between, with the latest on the left.",
+    Status.PROVED,
     hypotheses=("The step is differentiable.",),
 )
 def state_jacobian() -> Steps:
-    path, jacobians, _ = _unrolled(2, 3)
-    yield Every(
-        "Unroll an unknown step from the state s_t, and differentiate in that state.",
-        (
-            _agree(
-                "",
-                f"∂s_(t+{lag})/∂s_t - product",
-                path[lag].jacobian(path[0]),
-                _latest_first(jacobians[:lag], 2),
-            )
-            for lag in (1, 2, 3)
-        ),
+    J, P = sp.MatrixSymbol("J", n, n), sp.MatrixSymbol("P", n, n)
+    d, e, new = (sp.MatrixSymbol(name, n, 1) for name in ("d", "e1", "e2"))
+    yield Equal(
+        "Let a change d in s_t have become Pd + e_1, with P the product so far. One more step puts"
+        " its J on the left. The remainder is negligible beside d, by recurrent.jacobian-product.",
+        J * (P * d + e) + new,
+        sp.MatMul(J, P, d) + sp.MatAdd(J * e, new),
     )
-    A, B = sp.Matrix([[1, 1], [0, 1]]), sp.Matrix([[1, 0], [1, 1]])
-    found = (B * (A * path[0])).jacobian(path[0])
+    A, B, s = sp.Matrix([[1, 1], [0, 1]]), sp.Matrix([[1, 0], [1, 1]]), column("s", 2)
+    found = (B * (A * s)).jacobian(s)
     yield Refute(
         Derived("With linear steps A and then B, the order AB will do.", "J", found, A * B)
     )
@@ -268,23 +235,37 @@ def state_jacobian() -> Steps:
 @claim(
     "recurrent.bptt",
     "For states s_t = F(s_(t-1), x_t; θ) and a loss L of the last output g(s_T), dL/dθ is the sum"
-    " over t ≤ T of (∂L/∂s_T)(∂s_T/∂s_t) times the direct partial of F in θ at step t. Shown for"
-    " one component of θ, with 1 unit over 4 steps and 2 units over 1 and 2 steps.",
-    Status.PROVED_AT_SIZE,
-    hypotheses=("F, g and L are differentiable, and θ enters only through F.",),
+    " over t ≤ T of (∂L/∂s_T)(∂s_T/∂s_t) times the direct partial of F in θ at step t.",
+    Status.PROVED,
+    hypotheses=(
+        "F, g and L are differentiable, and θ enters only through F.",
+        "The chain rule holds, by recurrent.jacobian-product.",
+    ),
 )
 def bptt() -> Steps:
-    loss = _unknown_map("L", 1)
-    for size, steps in (1, 4), (2, 1), (2, 2):
-        path, jacobians, direct = _unrolled(size, steps)
-        terms = [_latest_first(jacobians[t + 1 :], size) * direct[t] for t in range(steps)]
-        by_rule = _jacobian_at(loss, path[-1]) * sum(terms, sp.zeros(size, 1))
-        yield _agree(
-            f"Differentiate the unrolled loss, for {size} unit(s) and {steps} step(s).",
-            "dL/dθ - sum",
-            loss(*path[-1]).diff(theta),
-            by_rule,
-        )
+    J, adjoint = sp.MatrixSymbol("J_t", n, n), sp.MatrixSymbol("lambda_t", n, 1)
+    S, B = sp.MatrixSymbol("S", n, m), sp.MatrixSymbol("B_t", n, m)
+    forward, backward = J * S + B, J.T * adjoint
+    yield Let(
+        "Let S = ds_(t-1)/dθ, with J_t and B_t the partials of F in the state and in θ.",
+        "ds_t/dθ",
+        forward,
+    )
+    yield Let(
+        "Carry λ_T = ∂L/∂s_T backward, so that λ_t' = (∂L/∂s_T)(∂s_T/∂s_t).", "λ_(t-1)", backward
+    )
+    yield Equal(
+        "Then each step raises c_t = λ_t' ds_t/dθ by b_t = λ_t' B_t.",
+        adjoint.T * forward - backward.T * S,
+        adjoint.T * B,
+    )
+    b, c, t = array("b"), array("c"), sp.Symbol("t", integer=True, nonnegative=True)
+    yield Equal(
+        "From c_0 = 0, induction adds these up. At the last step, c_T is dL/dθ.",
+        c[t] + b[t + 1],
+        total(b[i], i, t + 1),
+        given=sp.Eq(c[t], total(b[i], i, t)),
+    )
 
 
 long_term = Claim(

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim, pitfall
-from spec.steps import Derived, Equal, Every, Let, Refute
+from spec.steps import Below, Derived, Equal, Every, Let, Refute
 
 X = sp.ImmutableMatrix([[0, 0], [0, 1], [1, 0], [1, 1]])
 y = sp.ImmutableMatrix([0, 1, 1, 0])
@@ -50,10 +50,17 @@ def not_separable() -> Steps:
     yield Derived("Solve the four equations f(x) = y.", "number of solutions", len(solutions), 0)
     yield Let("At 00, 01, 10 and 11, an affine function takes the values", "f", list(AFFINE))
     yield Derived(
-        "The two classes have the same total, so neither can lie wholly above the other.",
+        "The two classes have the same total.",
         "f(01) + f(10) - f(00) - f(11)",
         AFFINE.dot(2 * y - sp.ones(4, 1)),
         0,
+    )
+    yield Below(
+        "Take the threshold into b, and the sign into f. If 00, 01 and 10 are on their sides, 11 is"
+        " on the wrong one.",
+        0,
+        AFFINE[3],
+        given=[AFFINE[0] <= 0, AFFINE[1] > 0, AFFINE[2] > 0],
     )
 
 

@@ -1,11 +1,12 @@
 """The formulas of `spec.formulas`, which the auditor takes as the truth, against the textbook.
 
 The formulas are rewritten for stability and some gradients are written by hand. Here each is run
-on symbols and compared with the plain definition, or with SymPy's derivative of that.
+on symbols and compared with the plain definition, or with SymPy's derivative of that. Those
+that `any_size` has are proved there for every size, and their definitions here serve the checks.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from typing import Any
@@ -15,6 +16,7 @@ import sympy as sp
 from spec.claim import Claim, Status, Steps
 from spec.formulas import activations, matrices, norms, probabilities, transformer
 from spec.lemmas import SQUARED_NORM
+from spec.operations.any_size import STATEMENTS, Statement
 from spec.operations.units import sigmoid, softmax
 from spec.sampling import mean
 from spec.steps import Derived, Every, Let
@@ -45,8 +47,7 @@ class Definition:
 
     `textbook(*arguments)` is the definition. An operation that is defined by a property has
     `conditions(result)` in its place, which gives the steps that establish it. The `regions` are
-    substitutions that decide the formula's branches; with the `corners`, where only the value is
-    compared, they cover every argument that the `hypotheses` admit.
+    substitutions that decide the formula's branches, and cover all that the `hypotheses` admit.
     """
 
     formula: Callable[..., Any]
@@ -56,8 +57,9 @@ class Definition:
     conditions: Callable[[Any], Steps] | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     regions: Sequence[Region] = ({},)
-    corners: Sequence[Region] = ()
     hypotheses: tuple[str, ...] = ()
+    general: Statement | None = None
+    """The same operation at every size, which is then what the claim proves."""
 
     @cached_property
     def value(self) -> Any:
@@ -85,13 +87,16 @@ class Definition:
         return [grid.matrix for grid in (results if isinstance(results, tuple) else (results,))]
 
     def steps(self) -> Steps:
+        if self.general and self.gradient:
+            yield from self.general.steps(self.formula, self.gradient, self.parameters)
+            return
         if self.conditions:
             yield from self.conditions(self.value)
             return
         yield Let("The definition.", self._call({}), _plain(self.value))
         if any(sp.Tuple(*region.values()).has(r) for region in self.regions):
             yield Let("The branches are reached by writing arguments with a free size.", "r", _ANY)
-        steps = [_cases([self._value_step(region) for region in (*self.regions, *self.corners)])]
+        steps = [_cases([self._value_step(region) for region in self.regions])]
         if self.gradient:
             steps.append(_cases([self._gradient_step(self.gradient, at) for at in self.regions]))
         for entries, unknown in self.arithmetic.maxima.items():
@@ -117,15 +122,16 @@ class Definition:
 
     @property
     def claim(self) -> Claim:
-        name = self.formula.__name__
-        shapes = [argument.shape for argument in self.arguments if argument.is_Matrix]
+        name, general = self.formula.__name__, self.general
+        shapes = [a.shape for a in self.arguments if a.is_Matrix and not general]
         sizes = ", ".join(f"{rows}×{columns}" for rows, columns in shapes)
         scope = f"arguments of size {sizes}" if shapes else "every argument"
+        scope = "arguments of every size" if general else scope
         gradient = ", and its gradient's formula gives the derivative" if self.gradient else ""
         return Claim(
             f"operation.{name}",
             f"For {scope}, the formula of {name} gives {self.formula.__doc__}{gradient}.",
-            self.hypotheses,
+            general.hypotheses if general else self.hypotheses,
             status=Status.PROVED_AT_SIZE if shapes else Status.PROVED,
             derivation=self.steps,
         )
@@ -217,18 +223,9 @@ def _is_stationary(pi: Any) -> Steps:
 # With r > 0, these are all the real numbers.
 _BY_SIGN = [{x: value} for value in (sp.S.Zero, -r, r)]
 _AROUND_ONE = [{x: sign * size} for sign in (-1, 1) for size in (sp.S.One, 1 + r, 1 / (1 + r))]
-_ZERO = dict.fromkeys(row, sp.S.Zero)
-_NOT_ZERO = [{entry: sp.Symbol(entry.name, real=True, nonzero=True)} for entry in row]
 _RANKED = (top, top - r, top - r - sp.Symbol("s", nonnegative=True))
 _WINNERS = [dict(zip(row, order, strict=True)) for order in permutations(_RANKED)]
-_CLIPPING = [
-    nonzero | {max_norm: _norm(row).xreplace(nonzero) * ratio}
-    for nonzero in _NOT_ZERO
-    for ratio in (1 + r, 1 / (1 + r))
-]
-_AT_THE_LIMIT = [nonzero | {max_norm: _norm(row).xreplace(nonzero)} for nonzero in _NOT_ZERO]
 _ANY = sp.Symbol("any positive number")
-_FINITE = ("No logit is masked.",)
 
 _DEFINITIONS = (
     _elementwise(activations.sigmoid, sigmoid),
@@ -254,30 +251,24 @@ _DEFINITIONS = (
         regions=_WINNERS,
         hypotheses=("One entry is larger than the others.",),
     ),
-    Definition(
-        probabilities.softmax, (row,), softmax, probabilities.softmax_gradient, hypotheses=_FINITE
-    ),
+    Definition(probabilities.softmax, (row,), softmax, probabilities.softmax_gradient),
     Definition(
         probabilities.log_softmax,
         (row,),
         lambda x: x.applyfunc(lambda entry: entry - _logsumexp(x)),
         probabilities.log_softmax_gradient,
-        hypotheses=_FINITE,
     ),
     Definition(
         probabilities.logsumexp,
         (row,),
         _logsumexp,
         probabilities.logsumexp_gradient,
-        hypotheses=_FINITE,
     ),
     Definition(
         probabilities.cross_entropy,
         (row, labels),
         lambda x, labels: -sp.log(softmax(x).dot(labels)),
         probabilities.cross_entropy_gradient,
-        regions=[dict(zip(labels, sp.eye(3)[i, :], strict=True)) for i in range(3)],
-        hypotheses=(*_FINITE, "The label is given as a one-hot row."),
     ),
     Definition(
         probabilities.binary_cross_entropy,
@@ -290,14 +281,12 @@ _DEFINITIONS = (
         (p,),
         lambda p: -sum(a * sp.log(a) for a in p),
         probabilities.entropy_gradient,
-        hypotheses=("Every entry is positive.",),
     ),
     Definition(
         probabilities.kl_divergence,
         (p, q),
         lambda p, q: sum(a * sp.log(a / b) for a, b in zip(p, q, strict=True)),
         probabilities.kl_divergence_gradient,
-        hypotheses=("Every entry is positive.",),
     ),
     Definition(norms.variance, (row,), _variance, norms.variance_gradient),
     Definition(
@@ -305,9 +294,6 @@ _DEFINITIONS = (
         (row,),
         _norm,
         norms.l2_norm_gradient,
-        regions=_NOT_ZERO,
-        corners=[_ZERO],
-        hypotheses=("For the gradient, x is not zero.",),
     ),
     Definition(
         norms.layer_norm,
@@ -315,7 +301,6 @@ _DEFINITIONS = (
         lambda x: x.applyfunc(lambda entry: entry - mean(x)) / sp.sqrt(_variance(x) + eps),
         norms.layer_norm_gradient,
         parameters={"eps": eps},
-        hypotheses=("eps is positive.",),
     ),
     Definition(
         norms.rms_norm,
@@ -323,16 +308,12 @@ _DEFINITIONS = (
         lambda x: x / sp.sqrt(mean([entry**2 for entry in x]) + eps),
         norms.rms_norm_gradient,
         parameters={"eps": eps},
-        hypotheses=("eps is positive.",),
     ),
     Definition(
         norms.clip_by_norm,
         (row, max_norm),
         lambda g, max_norm: g * sp.Min(1, max_norm / _norm(g)),
         norms.clip_by_norm_gradient,
-        regions=_CLIPPING,
-        corners=_AT_THE_LIMIT,
-        hypotheses=("g is not zero.", "For the gradient, norm(g) is not max_norm."),
     ),
     Definition(
         norms.mean_squared_error,
@@ -373,8 +354,11 @@ _DEFINITIONS = (
     ),
 )
 
-DEFINITIONS = {definition.formula.__name__: definition for definition in _DEFINITIONS}
-CLAIMS = tuple(definition.claim for definition in _DEFINITIONS)
+DEFINITIONS = {
+    each.formula.__name__: replace(each, general=STATEMENTS.get(each.formula.__name__))
+    for each in _DEFINITIONS
+}
+CLAIMS = tuple(definition.claim for definition in DEFINITIONS.values())
 
 SENSITIVITIES = Claim(
     "operation.sensitivities",

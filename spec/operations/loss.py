@@ -1,5 +1,6 @@
 """Losses as negative log-likelihoods, and what saturation does to their gradients."""
 
+from functools import partial
 from itertools import combinations_with_replacement, product
 from typing import Any
 
@@ -7,8 +8,9 @@ import sympy as sp
 
 from spec.claim import Status, Steps, claim, pitfall
 from spec.lemmas import MEAN_VALUE
-from spec.operations.units import SIZES, scores, sigmoid, softmax, softplus
+from spec.operations.units import share, sigmoid, softmax, softplus
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, i, k, n, same, total
 
 z, y, f = sp.symbols("z y f", real=True)
 v = sp.Symbol("v", positive=True)
@@ -61,14 +63,11 @@ def likelihood_is_cross_entropy() -> Steps:
 )
 def gaussian_is_squared_error() -> Steps:
     yield Equal("Take -log of one density.", -sp.log(gaussian_density(y, f, v)), GAUSSIAN_NLL)
-    n, i = sp.symbols("n i", integer=True, positive=True)
-    F, Y = sp.IndexedBase("f"), sp.IndexedBase("y")
-    terms = sp.Sum(GAUSSIAN_NLL.subs({f: F[i], y: Y[i]}), (i, 1, n))
-    yield Derived(
+    F, Y = array("f"), array("y")
+    yield Equal(
         "Independent outputs add their terms. Split the sum, and take out what is common.",
-        "NLL",
-        sp.factor_terms(terms.expand(deep=False), clear=False),
-        sp.Sum((F[i] - Y[i]) ** 2, (i, 1, n)) / (2 * v) + n * sp.log(2 * sp.pi * v) / 2,
+        total(GAUSSIAN_NLL.subs({f: F[i], y: Y[i]})),
+        total((F[i] - Y[i]) ** 2) / (2 * v) + n * sp.log(2 * sp.pi * v) / 2,
     )
     yield Below("The multiple is positive, so the minimizers are the same.", 0, 1 / (2 * v))
 
@@ -126,27 +125,17 @@ def softmax_nll_gradient(a: Any, label: int) -> Any:
 @claim(
     "loss.softmax-nll",
     "For p = softmax(a) and L = -log p_y, the gradient of L in the scores is p - onehot(y). The"
-    " other classes together have probability 1 - e^-L, which falls whenever L does. Shown for 2,"
-    " 3 and 4 classes, and each label.",
-    Status.PROVED_AT_SIZE,
+    " other classes together have probability 1 - e^-L, which falls whenever L does.",
+    Status.PROVED,
     pitfalls=("P31",),
 )
 def softmax_likelihood() -> Steps:
-    cases = [(scores(n), label) for n in SIZES for label in range(n)]
-    yield Every(
-        "Differentiate L in each score.",
-        (
-            Derived("", "∇L", a.applyfunc(softmax_nll(a, y).diff), softmax_nll_gradient(a, y))
-            for a, y in cases
-        ),
-    )
-    yield Every(
-        "Add up the other classes.",
-        (
-            Equal("", sum(softmax(a)) - softmax(a)[y], 1 - sp.exp(-softmax_nll(a, y)))
-            for a, y in cases
-        ),
-    )
+    a, label = array("a"), sp.Symbol("y", integer=True, positive=True)
+    p = partial(share, a.__getitem__)
+    loss = -sp.log(p(label))
+    yield Let("Name the denominator.", "Z", sp.denom(p(i)))
+    yield Equal("Differentiate L in one score.", sp.Derivative(loss, a[k]), p(k) - same(k, label))
+    yield Equal("Add up the other classes.", total((1 - same(i, label)) * p(i)), 1 - sp.exp(-loss))
     L = sp.Symbol("L", real=True)
     yield Below("That total rises with L.", 0, sp.Derivative(1 - sp.exp(-L), L), lemma=MEAN_VALUE)
 
@@ -188,8 +177,8 @@ def factorized_outputs() -> Steps:
         ]
         marginal_cases.append(Derived("", "marginals", marginals, heads))
         for ys, p in joint.items():
-            total = sum(-sp.log(marginal[y]) for marginal, y in zip(marginals, ys, strict=True))
-            sum_cases.append(Derived("", "probability", sp.exp(-total), p))
+            losses = sum(-sp.log(marginal[y]) for marginal, y in zip(marginals, ys, strict=True))
+            sum_cases.append(Derived("", "probability", sp.exp(-losses), p))
     yield Every("Summing the product over the other outputs returns each factor.", marginal_cases)
     yield Every("exp(-Σ of the outputs' losses) is the outcome's joint probability.", sum_cases)
 

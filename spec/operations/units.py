@@ -6,8 +6,8 @@ import sympy as sp
 
 from spec.claim import Claim, Pitfall, Status, Steps, claim, pitfall
 from spec.lemmas import MEAN_VALUE, SQUARED_NORM
-from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
-from spec.symbols import column
+from spec.steps import AtMost, Below, Derived, Equal, Let, Refute
+from spec.symbols import array, column, every, i, j, k, n, total
 
 z, c = sp.symbols("z c", real=True)
 t = sp.Symbol("t", nonnegative=True)
@@ -15,7 +15,7 @@ width = sp.Symbol("sigma", positive=True)
 d = sp.Symbol("d", integer=True, positive=True)
 x, w = sp.MatrixSymbol("x", d, 1), sp.MatrixSymbol("w", d, 1)
 
-SIZES = (2, 3, 4)
+a = array("a")
 
 
 def relu(z: Any) -> Any:
@@ -47,6 +47,11 @@ def softmax(a: Any) -> Any:
     return terms / sum(terms)
 
 
+def share(scores: Any, index: Any) -> Any:
+    """One entry of the softmax of any number of scores, which are a function of the index."""
+    return sp.exp(scores(index)) / total(sp.exp(scores(j)), j)
+
+
 RELU = Claim(
     "units.relu",
     "The rectifier max(0, z) passes a positive z unchanged, with slope 1, and turns a negative z"
@@ -70,25 +75,20 @@ def sigmoid_tanh() -> Steps:
 
 @claim(
     "units.softmax",
-    "Softmax turns N real scores a, such as b + Wh, into N positive numbers p_i = exp(a_i)/Σ_j"
-    " exp(a_j) with sum 1, of which N - 1 can be chosen freely. Shown for N = 2, 3 and 4.",
-    Status.PROVED_AT_SIZE,
+    "Softmax turns n real scores a, such as b + Wh, into n positive numbers p_i = exp(a_i)/Σ_j"
+    " exp(a_j) with sum 1, of which n - 1 can be chosen freely.",
+    Status.PROVED,
     pitfalls=("P9",),
 )
 def softmax_is_a_distribution() -> Steps:
-    outputs = [softmax(scores(n)) for n in SIZES]
-    yield Every(
-        "Each output is a ratio of positive numbers.",
-        (Below("", 0, entry) for p in outputs for entry in p),
-    )
-    yield Every(
-        "The numerators add up to the denominator, so the last output is fixed by the others.",
-        (Equal("", sum(p), 1) for p in outputs),
-    )
-    weights = [column("r", n, positive=True) for n in SIZES]
-    yield Every(
-        "There is no other constraint: the scores log r give any positive distribution r/Σ r.",
-        (Derived("", "p", softmax(r.applyfunc(sp.log)), r / sum(r)) for r in weights),
+    p, r = share(a.__getitem__, i), array("r", positive=True)
+    yield Below("Each output is a ratio of positive numbers.", 0, p)
+    yield Equal("They add up to 1, so the last output is fixed by the others.", total(p), 1)
+    yield Equal(
+        "There is no other constraint: the scores log r give any positive distribution r.",
+        share(lambda index: sp.log(r[index]), k),
+        r[k],
+        given=sp.Eq(total(r[i]), 1),
     )
 
 
@@ -218,23 +218,20 @@ SHIFT_IS_NOT_ENOUGH = Pitfall(
 
 @claim(
     "numerics.softmax-shift",
-    "Adding one number c to every score leaves softmax unchanged. After subtracting the largest"
-    " score, no exponent is positive and the denominator is between 1 and n. Shown for n = 2, 3"
-    " and 4.",
-    Status.PROVED_AT_SIZE,
+    "Adding one number c to all n scores leaves softmax unchanged. After subtracting the largest"
+    " score, no exponent is positive and the denominator is between 1 and n.",
+    Status.PROVED,
 )
 def softmax_shift() -> Steps:
-    yield Every(
+    yield Equal(
         "The factor e^c cancels between numerator and denominator.",
-        (Equal("", softmax(scores(n) + c * sp.ones(n, 1)), softmax(scores(n))) for n in SIZES),
+        share(lambda index: a[index] + c, i),
+        share(a.__getitem__, i),
     )
-    term = sp.exp(-t)
-    yield Let("A score that lies t ≥ 0 below the largest contributes this term.", "e(t)", term)
-    yield Derived("The largest score contributes 1.", "e(0)", term.subs(t, 0), 1)
-    yield Below("The others are positive, so the sum is at least 1.", 0, term)
-    yield Below(
-        "No term exceeds e(0), so the sum is at most n.",
-        sp.Derivative(term, t),
-        0,
-        lemma=MEAN_VALUE,
+    denominator = total(sp.exp(a[j] - a[k]), j)
+    yield AtMost(
+        "Subtract the score a_k. Its own term is 1, and the others are positive.", 1, denominator
+    )
+    yield AtMost(
+        "If a_k is the largest, no term exceeds 1.", denominator, n, given=a[every] <= a[k]
     )

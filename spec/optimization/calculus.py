@@ -1,18 +1,20 @@
 """Gradients, Hessians and what they say about a function nearby.
 
-SymPy takes limits of polynomials with symbolic coefficients, but not of an unknown function. So a
-fact that needs a limit is proved for polynomials, and tested beyond them in a claim of its own.
+SymPy takes no limit of an unknown function. So a fact that needs one is proved with a remainder r
+that tends to 0, or else for polynomials, and tested beyond them in a claim of its own.
 """
 
+from collections.abc import Callable
 from itertools import combinations_with_replacement
+from typing import Any
 
 import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim, pitfall
-from spec.lemmas import SPECTRAL, SQUARED_NORM
+from spec.lemmas import SPECTRAL, SQUARED_NORM, TAYLOR
 from spec.optimization.quadratics import DIAGONALIZED, ORTHOGONAL, Lambda, Q, z
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
-from spec.symbols import column
+from spec.symbols import array, column, i, k, same, total
 
 a, t, x, y = sp.symbols("a t x y", real=True)
 
@@ -39,10 +41,6 @@ def _derivatives_at_zero(f: sp.Expr, point: sp.Matrix) -> tuple[sp.Expr, sp.Matr
     return value, g, H
 
 
-def _slope_along(f: sp.Expr, point: sp.Matrix, u: sp.Matrix) -> sp.Expr:
-    return sp.Subs(sp.Derivative(_at(f, point, point + a * u), a), a, 0)
-
-
 first_order = Claim(
     "calculus.first-order",
     "With g the vector of partial derivatives, f(x + d) - f(x) - g'd vanishes faster than norm(d).",
@@ -50,39 +48,65 @@ first_order = Claim(
 )
 
 
+DIFFERENTIABLE = (
+    "f is differentiable at x: f(x + d) - f(x) = g'd + r norm(d), where r tends to 0 with d."
+)
+r = sp.Symbol("r", real=True)
+
+
+def _change(step: Callable[[Any], Any]) -> sp.Expr:
+    """f(x + d) - f(x) by the definition of the gradient, for d given entry by entry."""
+    return total(array("g")[i] * step(i)) + r * sp.sqrt(total(step(i) ** 2))
+
+
 @claim(
     "calculus.directional-derivative",
-    "In 1, 2 and 3 variables, the derivative of f(x + a u) at a = 0 is u'g.",
-    Status.PROVED_AT_SIZE,
-    hypotheses=("f is differentiable at x.",),
+    "The derivative of f(x + a u) at a = 0 is u'g.",
+    Status.PROVED,
+    hypotheses=(DIFFERENTIABLE,),
 )
 def directional_derivative() -> Steps:
-    def case(size: int) -> Equal:
-        point, u = column("x", size), column("u", size)
-        f = sp.Function("f")(*point)
-        return Equal("", _slope_along(f, point, u), u.dot(f.diff(point)))
-
-    yield Every("Apply the chain rule to an arbitrary f.", map(case, (1, 3, 2)))
+    u, g, step = array("u"), array("g"), sp.Symbol("a", real=True, nonzero=True)
+    length = sp.sqrt(total(u[i] ** 2))
+    yield Let("The length of u.", "N", length)
+    yield Equal(
+        "Put d = a u and divide by a. The difference quotient is u'g, and a remainder.",
+        _change(lambda index: step * u[index]) / step,
+        total(u[i] * g[i]) + sp.sign(step) * r * length,
+    )
+    N = sp.Symbol("N", nonnegative=True)
+    yield Equal(
+        "As a tends to 0, so do d and r, and the remainder's size.", sp.Limit(abs(r) * N, r, 0), 0
+    )
 
 
 @claim(
     "calculus.critical-point",
-    "In 1, 2 and 3 variables, g = 0 at an interior local extremum. Solving g = 0 finds the extrema"
-    " without iterating, but finds saddles and higher local minima along with them.",
-    Status.PROVED_AT_SIZE,
-    hypotheses=("f is differentiable.",),
+    "At an interior local extremum, g = 0. Solving g = 0 finds the extrema without iterating, but"
+    " finds saddles and higher local minima along with them.",
+    Status.PROVED,
+    hypotheses=(DIFFERENTIABLE,),
 )
 def critical_point() -> Steps:
-    def case(size: int) -> Derived:
-        point, u = column("x", size), column("u", size)
-        f = sp.Function("f")(*point)
-        g = f.diff(point)
-        slope = _at(_slope_along(f, point, u).doit(), u, g)
-        return Derived("", "the slope along g", slope, g.dot(g), lemma=SQUARED_NORM)
+    g, N = array("g"), sp.Symbol("N", positive=True)
+    length = sp.sqrt(total(g[i] ** 2))
 
-    yield Every(
-        "Unless g = 0 this is positive, so f is higher just ahead of x and lower just behind.",
-        map(case, (1, 3, 2)),
+    def along(step: Any, size: Any) -> sp.Expr:
+        return step * size**2 + abs(step) * r * size
+
+    yield Let("If g ≠ 0, its length is positive.", "N", length)
+    yield Equal(
+        "Step along g, by d = a g.",
+        _change(lambda index: a * g[index]),
+        along(a, length),
+        lemma=SQUARED_NORM,
+    )
+    near = [r > -N, r < N]
+    yield Below(
+        "For short steps |r| < N, so f is higher just ahead.", 0, along(a, N), given=[a > 0, *near]
+    )
+    yield Below(
+        "It is lower just behind, so x is no extremum.", along(a, N), 0, given=[a < 0, *near]
     )
     f = x**4 / 4 - x**3 / 3 - x**2 + y**2 / 2
     yield Let("Take two wells with a pass between them.", "f", f)
@@ -194,31 +218,33 @@ def flat_minimum() -> Steps:
 
 @claim(
     "calculus.saddle",
-    "If a cubic in 2 or 3 variables has a critical point whose Hessian has eigenvalues of both"
-    " signs, that point is a strict local minimum along one line and a strict local maximum along"
-    " another.",
-    Status.PROVED_AT_SIZE,
+    "A critical point whose Hessian has eigenvalues of both signs is a strict local minimum along"
+    " one line and a strict local maximum along another.",
+    Status.PROVED,
+    hypotheses=("f is C².",),
 )
 def saddle() -> Steps:
-    def case(size: int) -> Equal:
-        point, v = column("x", size), column("v", size)
-        f = polynomial(point, range(2, 4))
-        _, _, H = _derivatives_at_zero(f, point)
-        quotient = sp.expand(_at(f, point, t * v) / t**2)
-        return Equal("", sp.Subs(quotient, t, 0), sp.expand(v.dot(H * v) / 2))
-
-    yield Every(
-        "Measure x and f from the critical point. f(tv)/t² is a polynomial in t, and at t = 0 it is"
-        " v'Hv/2. So nearby, f(tv) has the sign of v'Hv.",
-        map(case, (3, 2)),
-    )
     yield Equal(
-        "Put H = QΛQ' and v = Qz. With z on an axis, v'Hv is that eigenvalue, so both signs occur.",
+        "Put H = QΛQ' and step by d = Qz, which is as long as z.",
         sp.MatMul(sp.Transpose(Q * z), DIAGONALIZED, Q * z),
         z.T * Lambda * z,
         given=ORTHOGONAL,
         lemma=SPECTRAL,
     )
+    spectrum, step = array("lambda"), sp.Symbol("t", real=True, nonzero=True)
+    on_axis = step * same(i, k)
+    yield Equal(
+        "With g = 0 and z = t on axis k alone, f(x + d) - f(x) is this.",
+        total(spectrum[i] * on_axis**2 / 2 + r * on_axis**2),
+        step**2 * (spectrum[k] / 2 + r),
+        lemma=TAYLOR,
+    )
+    value = sp.Symbol("lambda", real=True)
+    change, near = step**2 * (value / 2 + r), abs(r) < abs(value) / 2
+    yield Below(
+        "Near x, r is small. So f rises both ways if λ > 0.", 0, change, given=[value > 0, near]
+    )
+    yield Below("It falls both ways if λ < 0.", change, 0, given=[value < 0, near])
 
 
 @claim(

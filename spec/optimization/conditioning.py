@@ -1,14 +1,14 @@
 """The range of floats, and how much a linear solve can magnify an error."""
 
 from fractions import Fraction
-from itertools import accumulate, product
+from itertools import product
 
 import sympy as sp
 
 from spec.claim import Claim, Status, Steps, claim, pitfall
 from spec.optimization.quadratics import n, z
-from spec.steps import AtMost, Derived, Equal, Every, Let, Refute
-from spec.symbols import column
+from spec.steps import AtMost, Derived, Equal, Let, Refute
+from spec.symbols import array, every, i, k, same, total
 
 underflow_overflow = Claim(
     "numerics.underflow-overflow",
@@ -49,43 +49,48 @@ def eigenvalues_understate() -> Steps:
 @claim(
     "numerics.error-amplification",
     "Even in exact arithmetic, b -> A^-1 b can magnify a relative error in b by the condition"
-    " number σ_max/σ_min, and never by more. Shown for sizes 2, 3 and 4.",
-    Status.PROVED_AT_SIZE,
+    " number σ_max/σ_min, and never by more.",
+    Status.PROVED,
     hypotheses=("A = UΣV' is invertible, with U and V orthogonal and Σ diagonal.",),
 )
 def error_amplification() -> Steps:
     U, V, S = (sp.MatrixSymbol(name, n, n) for name in "UVΣ")
+    axis = sp.Symbol("i", integer=True)
     solution = (U * S * V.T).I * U * z
     yield Equal(
         "For an input Uz, which is as long as z, the solution's squared norm is Σ z_i²/σ_i².",
         solution.T * solution,
-        z.T * S.T.I * S.I * z,
-        given=sp.Q.orthogonal(U) & sp.Q.orthogonal(V),
+        sp.Sum(z[axis, 0] ** 2 / S[axis, axis] ** 2, (axis, 0, n - 1)),
+        given=[sp.Q.orthogonal(U), sp.Q.orthogonal(V), sp.Q.diagonal(S), sp.Q.invertible(S)],
     )
-    bounds, attained = [], []
-    for size in (4, 3, 2):
-        entries, least = column("z", size), sp.Symbol("w", positive=True)
-        weights = list(accumulate(sp.symbols(f"δ1:{size}", nonnegative=True), initial=least))
-        squared = sum(w * entry**2 for w, entry in zip(weights, entries, strict=True))
-        length = entries.dot(entries)
-        bounds += [AtMost("", least * length, squared), AtMost("", squared, weights[-1] * length)]
-        gains = [
-            (squared / length).subs(zip(entries, sp.eye(size)[:, i], strict=True)) for i in (-1, 0)
-        ]
-        attained.append(Derived("", "magnification²", gains[0] / gains[1], weights[-1] / least))
-    yield Every(
-        "Write the 1/σ_i², in rising order, as w, w + δ1, and so on. The gain in length lies from"
-        " 1/σ_max to 1/σ_min, and the magnification is the error's gain over the input's.",
-        bounds,
+    entries, w = array("z"), array("w", positive=True)
+    least, most, gain, error_gain = sp.symbols("w_min w_max g_b g_e", positive=True)
+    squared, length = total(w[i] * entries[i] ** 2), total(entries[i] ** 2)
+    yield AtMost(
+        "With w_i = 1/σ_i², the squared gain in length is at least w_min.",
+        least * length,
+        squared,
+        given=least <= w[every],
     )
-    yield Every("An input on the first axis and an error on the last attain it.", attained)
+    yield AtMost("It is at most w_max.", squared, most * length, given=w[every] <= most)
+    yield AtMost(
+        "The squared magnification is the error's gain over the input's.",
+        error_gain / gain,
+        most / least,
+        given=[least <= gain, error_gain <= most],
+    )
+    yield Equal(
+        "On axis k the gain is w_k, so an input and an error on the extreme axes attain the bound.",
+        total(w[i] * same(i, k) ** 2),
+        w[k],
+    )
     A = sp.Matrix([[30, -4], [40, 3]]) / 5
     yield Let("For example, this has singular values 10 and 1.", "A", A)
     p, q, r, s = map(Fraction, A.inv())
     exact = [
-        ((p * i + q * j) ** 2 + (r * i + s * j) ** 2) / (i * i + j * j)
-        for i, j in product(range(-4, 5), repeat=2)
-        if i or j
+        ((p * a + q * b) ** 2 + (r * a + s * b) ** 2) / (a * a + b * b)
+        for a, b in product(range(-4, 5), repeat=2)
+        if a or b
     ]
     yield Derived(
         "Enumerate the inputs and errors with integer entries from -4 to 4.",

@@ -23,7 +23,8 @@ from spec.optimization.quadratics import (
     z,
     zero_of,
 )
-from spec.steps import AtMost, Derived, Equal, Let, Refute
+from spec.steps import AtMost, Below, Derived, Equal, Let, Refute
+from spec.symbols import array, i, k, same, total
 
 r = sp.Symbol("r", positive=True)
 STEEPEST = -g / r
@@ -100,12 +101,23 @@ def newton_step() -> Steps:
         e.T * H * e / 2,
     )
     yield Equal(
-        "Put H = QΛQ' and e = Qz. The excess is Σ λ_i z_i²/2, where no λ_i is 0: it is positive for"
-        " all z ≠ 0 if every λ_i is, and otherwise negative along an eigenvector.",
+        "Put H = QΛQ' and e = Qz. The excess is Σ λ_i z_i²/2, where no λ_i is 0.",
         sp.MatMul(sp.S.Half, sp.Transpose(Q * z), DIAGONALIZED, Q * z),
         z.T * Lambda * z / 2,
         given=ORTHOGONAL,
         lemma=SPECTRAL,
+    )
+    positive, spectrum, entries = array("lambda", positive=True), array("lambda"), array("z")
+    yield AtMost(
+        "If every λ_i is positive, each term is a lower bound, and is positive for some z_k ≠ 0.",
+        positive[k] * entries[k] ** 2 / 2,
+        total(positive[i] * entries[i] ** 2 / 2),
+    )
+    yield Below(
+        "Otherwise the excess is negative along an axis.",
+        total(spectrum[i] * same(i, k) ** 2 / 2),
+        0,
+        given=spectrum[k] < 0,
     )
 
 

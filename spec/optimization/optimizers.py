@@ -106,12 +106,12 @@ def zigzag() -> Steps:
 def descent_rate() -> Steps:
     slow, fast, extra = 1 - eps * mu, eps * L - 1, sp.Symbol("δ", positive=True)
     (best,) = sp.solve(slow - fast, eps)
-    yield Derived(
-        "1 - eps λ is linear in λ, so the largest factor is 1 - eps μ or eps L - 1. Equate them.",
-        "eps*",
-        best,
-        BEST_STEP,
+    between = [mu <= eigenvalue, eigenvalue <= L]
+    yield AtMost(
+        "The largest factor is at an end: upward at μ,", 1 - eps * eigenvalue, slow, given=between
     )
+    yield AtMost("and downward at L.", eps * eigenvalue - 1, fast, given=between)
+    yield Derived("Equate the two.", "eps*", best, BEST_STEP)
     yield Derived("Substitute.", "the rate", slow.subs(eps, best), DESCENT_RATE)
     yield Below("A shorter step is worse at μ.", DESCENT_RATE, slow.subs(eps, best - extra))
     yield Below("A longer step is worse at L.", DESCENT_RATE, fast.subs(eps, best + extra))
@@ -171,10 +171,16 @@ def momentum() -> Steps:
     tuning = {eps: MOMENTUM_STEP, beta: MOMENTUM_RATE**2}
     yield Let("Tune the step and the momentum.", "(eps, β)", tuple(tuning.values()))
     yield Derived(
-        "This is at most 0 for λ from μ to L, so the roots are conjugate, of modulus √β.",
+        "Put them into the characteristic polynomial.",
         "the discriminant",
         sp.discriminant(characteristic, root).subs(tuning),
         MOMENTUM_STEP**2 * (eigenvalue - mu) * (eigenvalue - L),
+    )
+    yield AtMost(
+        "It is not positive, so the roots are conjugate. With product β, each has modulus √β.",
+        MOMENTUM_STEP**2 * (eigenvalue - mu) * (eigenvalue - L),
+        0,
+        given=[mu <= eigenvalue, eigenvalue <= L],
     )
     low, gap = sp.symbols("s δ", positive=True)
     spread = {mu: low**2, L: (low + gap) ** 2}

@@ -24,6 +24,7 @@ from spec.steps import Assertion, Below, Comparison, Derived, Equal, Every, Refu
 
 __all__ = ["Counterexample", "Decision", "decide", "examine"]
 
+_POINTS = 120
 _TRUE = Decision(True)
 _REAL_VALUED = (*ELEMENTARY, "cosh", "Abs", "sign", "Heaviside", "Piecewise", "KroneckerDelta")
 
@@ -138,7 +139,7 @@ def _compared(left: Any, relation: str, right: Any, given: Any) -> Decision:
 
 
 def _settled(problem: Problem) -> Decision:
-    """The longer search comes before the harder arguments, which may use up the time."""
+    """Some of the longer search comes before the harder arguments, which may use up the time."""
     _require_meaning(problem)
     search, obstacle = Search(problem), None
     if point := search.at_the_edges():
@@ -150,17 +151,21 @@ def _settled(problem: Problem) -> Decision:
         proved = proof.succeeds(effort=0)
     except Unsupported as error:
         obstacle, proved = error, False
-    if point := search.further(until_witnessed=proved):
+    if point := search.further(_POINTS, until_witnessed=True):
         return _refuted(point)
-    if obstacle:
-        raise obstacle
-    if not search.witnessed:
-        raise Unsupported(
+    hopeful = search.witnessed and not obstacle
+    if hopeful and not proved and (point := search.further(_POINTS // 6)):
+        return _refuted(point)
+    if hopeful and (proved or proof.succeeds(effort=3)):
+        return Decision(True, assumed=assumed)
+    if search.witnesses and (point := search.further(_POINTS)):
+        return _refuted(point)
+    if not hopeful:
+        raise obstacle or Unsupported(
             "No point was found where the hypotheses hold and both sides are defined."
         )
-    if proved or proof.succeeds(effort=3):
-        return Decision(True, assumed=assumed)
-    needs = f" It may need the hypothesis {assumed[-1]}." if assumed else ""
+    signs = [fact for fact in assumed if isinstance(fact, sp.Gt)]
+    needs = f" It may need the hypothesis {signs[-1]}." if signs else ""
     raise Unsupported(f"The prover found neither a proof nor a counterexample.{needs}")
 
 

@@ -342,7 +342,9 @@ def derivative(function: Any, x: Any) -> Any:
                     *(sp.Mul(slope(p), *parts[:k], *parts[k + 1 :]) for k, p in enumerate(parts))
                 )
             case sp.Piecewise():
-                return sp.Piecewise(*((slope(value), case) for value, case in node.args))
+                return sp.Add(
+                    *(slope(value) * _taken(node, k) for k, (value, _) in enumerate(node.args))
+                )
         inner = [(k, part) for k, part in enumerate(node.args) if part.has(name)]
         return reduce(sp.Add, (_partial(node, k) * slope(part) for k, part in inner))
 
@@ -353,6 +355,11 @@ def derivative(function: Any, x: Any) -> Any:
         )
 
     return slope(function)
+
+
+def _taken(branches: Any, place: int) -> Any:
+    """1 where this branch is taken, and 0 where another is."""
+    return sp.Piecewise(*((int(k == place), case) for k, (_, case) in enumerate(branches.args)))
 
 
 def _partial(node: Any, place: int) -> Any:

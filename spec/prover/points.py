@@ -19,7 +19,6 @@ from spec.prover.problem import Condition, Problem
 
 Draw = Callable[[], Fraction]
 _SIMPLEST = (*map(Fraction, (0, 1, -1, 2, -2, 3, -3)), Fraction(1, 2), Fraction(-1, 2))
-_SEARCHED = 120
 _SHRINKING_TRIALS = 300
 
 
@@ -227,6 +226,7 @@ class Search:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.random = problem, random.Random(0)
         self.sizes = sorted(problem.sizes, key=str)
+        self.costly = problem.has(sp.Limit, sp.Integral)
         self.witnesses: list[Point] = []
 
     def at_the_edges(self) -> Point | None:
@@ -239,12 +239,16 @@ class Search:
             (self._small, [2] * len(rising)),
             (self._generic, rising),
         ]
+        if self.costly:
+            del plans[2:4]
         if len(rising) > 1:
             plans.append((self._generic, rising[::-1]))
         return self._among(iter(plans))
 
-    def further(self, *, until_witnessed: bool = False) -> Point | None:
+    def further(self, count: int, *, until_witnessed: bool = False) -> Point | None:
         """Also near the step's own constants, and at very large and very small values."""
+        if until_witnessed and self.witnessed:
+            return None
         constants = {Fraction(n.p, n.q) for n, _ in self.problem.nodes if n.is_Rational}
         near = [s * c + d for c in constants for s in (1, -1) for d in (0, 1, -1)]
         special = sorted({*near, *(Fraction(s * 10) ** k for s in (1, -1) for k in (-3, -1, 1, 3))})
@@ -253,15 +257,12 @@ class Search:
         def mixed() -> Fraction:
             return self.random.choice(draws)()
 
-        costly = self.problem.has(sp.Limit, sp.Integral)
-        plans = (
-            (
-                (*draws, mixed)[k % 4],
-                [self.random.randint(1, 2 + min(2, k // 16)) for _ in self.sizes],
-            )
-            for k in range(_SEARCHED // 10 if costly else _SEARCHED)
-            if not (until_witnessed and self.witnessed)
-        )
+        def plan(k: int) -> tuple[Draw, list[int]]:
+            largest = 2 + min(2, k // 12)
+            return (*draws, mixed)[k % 4], [self.random.randint(1, largest) for _ in self.sizes]
+
+        turns = range(count // 8 if self.costly else count)
+        plans = (plan(k) for k in turns if not (until_witnessed and self.witnessed))
         return self._among(plans)
 
     @property

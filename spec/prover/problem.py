@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy as sp
@@ -48,6 +48,8 @@ class _Scope:
     """The variables of the enclosing derivatives."""
     hidden: frozenset[Any] = frozenset()
     """Those of the enclosing limits and integrals."""
+    reached: Any = sp.true
+    """When the enclosing branches are taken."""
 
 
 class Problem:
@@ -66,7 +68,7 @@ class Problem:
         self.implied: list[Condition] = []
         """What is taken for granted of sizes and indices."""
         self._read_sizes()
-        self._read_indices(sides)
+        self._read_indices()
         self.hypotheses = [self._for_all(fact) for fact in stated]
         self.kinds: dict[Any, set[str]] = defaultdict(set)
         for fact in stated:
@@ -109,10 +111,12 @@ class Problem:
                 elif index in scope.ranges:
                     self.extents[node.base, axis].add(scope.ranges[index])
 
-    def _read_indices(self, sides: list[tuple[Any, _Scope]]) -> None:
+    def _read_indices(self) -> None:
         """An array reaches as far as its sums do, and a free index is taken to lie within it."""
-        for node, scope in sides:
+        for node, scope in self.nodes:
             for axis, index in enumerate(_indices(node)):
+                if not index.free_symbols <= {*self.free, *self.sizes, *scope.ranges}:
+                    continue
                 for symbol in index.free_symbols - set(scope.ranges):
                     self._declare(symbol, integer=True)
                 extent = self.extents[node.args[0], axis]
@@ -175,16 +179,16 @@ def _parts(node: Any, scope: _Scope) -> list[tuple[Any, _Scope]]:
     match node:
         case sp.Sum() | sp.Product():
             own = {index: tuple(ends) for index, *ends in node.limits}
-            inner = _Scope({**ranges, **own}, moving, hidden)
+            inner = replace(scope, ranges={**ranges, **own})
             return [(part, inner) for part in (node.function, *sp.flatten(own.values()))]
         case sp.Derivative():
             names = {x.args[0] if _indices(x) else x for x in node.variables}
             names |= {y for x in names if isinstance(x, sp.MatrixBase) for y in x}
-            inner = _Scope(ranges, moving | names, hidden)
+            inner = replace(scope, moving=moving | names)
             return [(node.expr, inner), *((x, scope) for x in node.variables)]
         case sp.Integral() | sp.Subs() | sp.Limit():
             variables = node.args[1:2] if isinstance(node, sp.Limit) else node.variables
-            inner = _Scope(ranges, moving, hidden | set(variables))
+            inner = replace(scope, hidden=hidden | set(variables))
             return [
                 (part, inner) for part in node.args[: 3 if isinstance(node, sp.Limit) else None]
             ]
@@ -197,7 +201,16 @@ def _parts(node: Any, scope: _Scope) -> list[tuple[Any, _Scope]]:
                 value = entry**node.exp
             else:
                 value = node.function(entry)
-            return [(inside, scope), (value, _Scope({**ranges, **own}, moving, hidden))]
+            return [(inside, scope), (value, replace(scope, ranges={**ranges, **own}))]
+        case sp.Piecewise():
+            found, rest = [], scope.reached
+            for value, case in node.args:
+                found += [
+                    (case, replace(scope, reached=rest)),
+                    (value, replace(scope, reached=rest & case)),
+                ]
+                rest &= ~case
+            return found
         case sp.Indexed():
             return [(index, scope) for index in node.indices]
         case sp.MatrixBase():
@@ -209,6 +222,8 @@ def _parts(node: Any, scope: _Scope) -> list[tuple[Any, _Scope]]:
 
 
 def _stated(kind: Any, value: Any, scope: _Scope) -> Iterator[Condition]:
+    if scope.reached != sp.true:
+        value = sp.Piecewise((value, scope.reached), (1, True))
     if not value.has(*scope.hidden) and not (value.is_Rational and kind(value, 0)):
         ranges = {index: ends for index, ends in scope.ranges.items() if value.has(index)}
         yield Condition(kind(value, 0, evaluate=False), ranges)

@@ -141,9 +141,7 @@ class Proof:
 
     def _as_scalars(self, gap: Any, wanted: Signs, effort: int) -> bool:
         """Entries and sums become symbols, of which only the signs and the hypotheses are known."""
-        used = {i for entry in gap.atoms(Entry) for i in entry.args[1:]}
-        used -= {limit[0] for total in gap.atoms(Total) for limit in total.args[1:]}
-        facts = []
+        used, facts = _free_indices(gap), []
         for (value, known), indices in self.facts:
             options = [[i for i in used if self.normal.within(i, index)] for index in indices]
             for chosen in product(*options):
@@ -168,6 +166,7 @@ class Proof:
         """Write out the first and last terms of a sum that is a few terms longer than another."""
         totals = _outermost(gap, Total)
         ranges = {tuple(limit[1:]) for total in totals for limit in total.args[1:]}
+        ranges |= {ends for rule in self.normal.rules for ends in rule.bound.values()}
         for total in sorted(totals, key=sp.default_sort_key):
             term, *limits = total.args
             for limit, (low, high) in product(limits, ranges):
@@ -200,19 +199,23 @@ class Proof:
             options = [list(_opened(term, index, first, last)) for term in terms]
             rest = sp.Add(*(term for term, ways in zip(terms, options, strict=True) if not ways))
             rest_holds = rest == 0 or self._shows(rest, wanted | ZERO, effort, depth)
-            if not rest_holds and not count.is_positive:
-                continue
+            # The rest may be shared among all the terms, or join the one at its own index.
+            shares = [sp.S.Zero] * rest_holds + [rest / count] * bool(
+                rest != 0 and count.is_positive
+            )
+            if wanted == NONNEGATIVE:
+                own = (k for k in _free_indices(gap) if rest != 0 and self.normal.within(k, index))
+                shares += [sp.KroneckerDelta(index, k) * rest for k in own]
             for chosen in islice(product(*filter(None, options)), _MOST_ARRANGEMENTS):
-                term = sp.Add(*chosen)
-                if rest_holds and self._shows(term, wanted, effort, depth):
-                    return True
-                if (
-                    rest != 0
-                    and count.is_positive
-                    and self._shows(term + rest / count, wanted, effort, depth)
-                ):
+                if any(self._shows(sp.Add(*chosen, s), wanted, effort, depth) for s in shares):
                     return True
         return False
+
+
+def _free_indices(value: Any) -> list[Any]:
+    used = {index for entry in value.atoms(Entry) for index in entry.args[1:]}
+    bound = {limit[0] for total in value.atoms(Total) for limit in total.args[1:]}
+    return sorted(used - bound, key=sp.default_sort_key)
 
 
 def _summands(term: Any) -> Sequence[Any]:

@@ -3,6 +3,8 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -39,8 +41,8 @@ def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
     value, wanted = goal
     if any(fact.value.has(sp.nan, sp.zoo) for fact in facts):
         facts = [fact for fact in facts if not fact.value.has(sp.nan, sp.zoo)]
-    if any(not evident(fact.value) & fact.signs for fact in facts):
-        return True  # no point is in this case
+    if _is_empty(facts):
+        return True
     if value.has(sp.nan, sp.zoo):
         return False
     if value == 0 if wanted == ZERO else _signs(value, facts) <= wanted:
@@ -62,6 +64,13 @@ def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
     if wanted == NONZERO:
         return any(follows(Fact(value, side), facts, effort) for side in (POSITIVE, NEGATIVE))
     return _has_sign(value if 1 in wanted else -value, 0 not in wanted, facts, effort)
+
+
+def _is_empty(facts: Sequence[Fact]) -> bool:
+    """Whether no point is in this case."""
+    return any(
+        not evident(value) & signs for value, signs in facts if not value.has(sp.nan, sp.zoo)
+    )
 
 
 def _looks_false(goal: Fact, facts: Sequence[Fact]) -> bool:
@@ -154,17 +163,27 @@ def evident(value: Any) -> Signs:
 
 
 def _signs(value: Any, facts: Sequence[Fact]) -> Signs:
-    found = evident(value)
-    if len(found) > 1:
-        found &= evident(sp.together(value))
-    for fact in facts:
-        if len(found) > 1 and fact.value.free_symbols <= value.free_symbols and fact.value != 0:
-            ratio = sp.factor_terms(value) / sp.factor_terms(fact.value)
-            if (ratio.is_positive or ratio.is_negative) and ratio.is_finite:
-                found &= {sign if ratio.is_positive else -sign for sign in fact.signs}
+    found = _signs_of_forms(value)
+    for known, signs in facts:
+        if len(found) == 1 or known.is_Number or not known.free_symbols <= value.free_symbols:
+            continue
+        whole, part = _with_factors_out(value), _with_factors_out(known)
+        if part.is_Add and not whole.has(part) and not whole.has(-part):
+            continue
+        ratio = whole / part
+        if (ratio.is_positive or ratio.is_negative) and ratio.is_finite:
+            found &= {sign if ratio.is_positive else -sign for sign in signs}
     return found
 
 
+@lru_cache(maxsize=1024)
+def _signs_of_forms(value: Any) -> Signs:
+    found = evident(value)
+    has_divisor = any(power.exp.is_negative for power in value.atoms(sp.Pow))
+    return found & evident(sp.together(value)) if len(found) > 1 and has_divisor else found
+
+
+_with_factors_out = lru_cache(maxsize=1024)(sp.factor_terms)
 _Cases = list[tuple[Any, list[Fact]]]
 
 
@@ -181,10 +200,12 @@ def _using_a_fact(value: Any, facts: Sequence[Fact]) -> _Cases:
             changes = [_solved(fact.value, sign, x) for sign in sorted(possible & fact.signs)]
             if all(changes):
                 own = [Fact(x, evident(x))] if evident(x) != ANY else []
+                cases = [
+                    (new, _changed([*rest, *own, *kept], x, new)) for new, kept in chain(*changes)
+                ]
                 return [
-                    (value.xreplace({x: new}), _changed([*rest, *own, *kept], x, new))
-                    for change in changes
-                    for new, kept in change
+                    (value if _is_empty(known) else value.xreplace({x: new}), known)
+                    for new, known in cases
                 ]
     return []
 
@@ -273,6 +294,8 @@ def _has_sign(value: Any, strict: bool, facts: Sequence[Fact], effort: int) -> b
             if rest <= (wanted if 0 in signs else NONNEGATIVE):
                 return True
     if _by_factors(factored, wanted, facts, effort):
+        return True
+    if value.has(sp.tanh) and evident(sp.factor(value.rewrite(sp.tanh, sp.exp))) <= wanted:
         return True
     for x in sorted(value.free_symbols, key=sp.default_sort_key):
         if not (x.is_real and _is_smooth(value, x)):

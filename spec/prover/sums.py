@@ -214,8 +214,10 @@ class Normalizer:
         kinds = self.kinds.get(plain.args[0], set()) if isinstance(plain, Entry) else set()
         if "orthogonal" in kinds and at:
             return plain.xreplace({i: at[1], j: at[0]})
+        if at and plain.xreplace({sp.KroneckerDelta(i, j): sp.S.Zero}) == 0:
+            return sp.KroneckerDelta(*at) / self(entry_of(node, at[0], at[0]))
         if plain == sp.KroneckerDelta(i, j):
-            return sp.KroneckerDelta(*at) if at else sp.S.One
+            return sp.S.One
         label, learned = self.matrices.setdefault((plain, size), (sp.Dummy(real=True), False))
         if not at:
             nonzero = "invertible" in kinds or None

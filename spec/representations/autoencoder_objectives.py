@@ -2,13 +2,15 @@
 
 from fractions import Fraction
 from itertools import product
+from typing import Any
 
 import sympy as sp
 from sympy.stats import Laplace, Normal, density
 
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Status, Steps, claim
-from spec.steps import Below, Derived, Equal, Every
+from spec.steps import AtMost, Below, Derived, Equal, Let
+from spec.symbols import array, i, j, total
 
 CLEAN = {(0, 0): Fraction(1, 2), (1, 1): Fraction(1, 3), (1, 0): Fraction(1, 6)}
 """A distribution of inputs to denoise."""
@@ -25,8 +27,8 @@ def masked_joint() -> dict[Pair, dict[Pair, Fraction]]:
 
 
 def conditional_mean(row: dict[Pair, Fraction]) -> list[Fraction]:
-    total = sum(row.values(), Fraction(0))
-    return [sum((p * x[i] for x, p in row.items()), Fraction(0)) / total for i in range(2)]
+    chance = sum(row.values(), Fraction(0))
+    return [sum((p * x[i] for x, p in row.items()), Fraction(0)) / chance for i in range(2)]
 
 
 @claim(
@@ -113,29 +115,36 @@ def reconstruction_nll() -> Steps:
 @claim(
     "autoencoder.vae",
     "A variational auto-encoder maximizes E_Q log P(x | h) - KL(Q, prior). That is log P(x) less"
-    " the divergence of Q from the posterior, so it is log P(x) itself when Q is the posterior."
-    " Shown for a code with 2, 3 or 4 values.",
-    Status.PROVED_AT_SIZE,
-    hypotheses=("Every probability is positive.",),
+    " the divergence of Q from the posterior, so it is at most log P(x), and equal to it when Q is"
+    " the posterior.",
+    Status.PROVED,
+    hypotheses=("The code has finitely many values, and every probability is positive.",),
 )
 def variational_bound() -> Steps:
-    gaps, tight = [], []
-    for size in (4, 3, 2):
-        prior, fit, q = (sp.symbols(f"{name}:{size}", positive=True) for name in "plq")
-        Q, evidence = [v / sum(q) for v in q], sum(p * f for p, f in zip(prior, fit, strict=True))
-        posterior = [p * f / evidence for p, f in zip(prior, fit, strict=True)]
-        terms = list(zip(Q, prior, fit, posterior, strict=True))
-        bound = sum(v * (sp.log(f) - sp.log(v / p)) for v, p, f, _ in terms)
-        divergence = sum(v * sp.log(v / exact) for v, _, _, exact in terms)
-        gaps.append(Equal(f"{size} codes", bound + divergence, sp.log(evidence)))
-        at_posterior = sum(v * (sp.log(f) - sp.log(v / p)) for _, p, f, v in terms)
-        tight.append(Equal(f"{size} codes", at_posterior, sp.log(evidence)))
-    yield Every(
-        "For 4, 3 and 2 codes with symbolic probabilities, the objective plus KL(Q, posterior) is"
-        " log P(x).",
-        gaps,
+    prior, fit, Q, R = (array(name, positive=True) for name in "plQR")
+    evidence = total(prior[j] * fit[j], j)
+    posterior = prior[i] * fit[i] / evidence
+
+    def objective(law: Any) -> Any:
+        return total(law * (sp.log(fit[i]) - sp.log(law / prior[i])))
+
+    yield Let(
+        "Code i has the prior p_i and gives x the probability l_i. Then P(x) is", "P", evidence
     )
-    yield Every("With the posterior for Q, the objective alone is log P(x).", tight)
+    yield Equal(
+        "The objective and the divergence from the posterior add up to log P(x).",
+        objective(Q[i]) + total(Q[i] * sp.log(Q[i] / posterior)),
+        sp.log(evidence),
+        given=sp.Eq(total(Q[i]), 1),
+    )
+    yield AtMost(
+        "A divergence is never negative, as the left side is 0 for two distributions.",
+        total(Q[i] - R[i]),
+        total(Q[i] * sp.log(Q[i] / R[i])),
+    )
+    yield Equal(
+        "With the posterior for Q, nothing is lost.", objective(posterior), sp.log(evidence)
+    )
 
 
 mu, log_variance = sp.symbols("mu s", real=True)

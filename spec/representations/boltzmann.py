@@ -1,13 +1,13 @@
 """When an encoder and a decoder are conditionals of one joint, as in the Boltzmann machine."""
 
-from itertools import product
 from typing import Any
 
 import sympy as sp
 
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Claim, Status, Steps, claim
-from spec.steps import Derived, Every, Let, Refute
+from spec.steps import Derived, Equal, Let, Refute
+from spec.symbols import array, i, j, m, n, total
 
 
 def joint_weights(m: Arithmetic, W: Array, b: Array, c: Array, V: Array, H: Array) -> Array:
@@ -15,53 +15,36 @@ def joint_weights(m: Arithmetic, W: Array, b: Array, c: Array, V: Array, H: Arra
     return m.exp(V @ W @ H.T + m.sum(V * b) + m.sum(H * c).T)
 
 
-def _states(units: int) -> list[tuple[int, ...]]:
-    return list(product((0, 1), repeat=units))
-
-
-def _conditionals(W: sp.Matrix, b: sp.Matrix, c: sp.Matrix) -> list[Derived]:
-    """P(h | v) from the joint and as a product of sigmoids, given exp of each parameter."""
-    d, k = W.shape
-
-    def odds(v: tuple[int, ...], j: int) -> Any:
-        return c[j] * sp.prod(W[i, j] ** v[i] for i in range(d))
-
-    def weight(v: tuple[int, ...], h: tuple[int, ...]) -> Any:
-        pairs = sp.prod(W[i, j] ** (v[i] * h[j]) for i in range(d) for j in range(k))
-        return pairs * sp.prod(map(pow, b, v)) * sp.prod(map(pow, c, h))
-
-    return [
-        Derived(
-            f"h = {h}, v = {v}",
-            f"P({h} | {v})",
-            weight(v, h) / sum(weight(v, other) for other in _states(k)),
-            sp.prod(1 / (1 + odds(v, j) ** (1 - 2 * h[j])) for j in range(k)),
-        )
-        for v, h in product(_states(d), _states(k))
-    ]
-
-
 @claim(
     "autoencoder.rbm",
     "Under the joint P(v, h) ∝ exp(v'Wh + b'v + c'h), the units of each layer are independent given"
     " the other, with P(h_j = 1 | v) = sigmoid(W'v + c)_j and P(v_i = 1 | h) = sigmoid(Wh + b)_i.",
-    Status.PROVED_AT_SIZE,
+    Status.PROVED,
     hypotheses=("Every unit is 0 or 1.",),
 )
 def restricted_boltzmann_machine() -> Steps:
-    encoder, decoder = [], []
-    for d, k in ((1, 1), (1, 2), (2, 2)):
-        W = sp.Matrix(d, k, sp.symbols(f"w:{d * k}", positive=True))
-        b, c = (sp.Matrix(sp.symbols(names, positive=True)) for names in (f"b:{d}", f"c:{k}"))
-        encoder += _conditionals(W, b, c)
-        decoder += _conditionals(W.T, c, b)
-    yield Every(
-        "For layers of (1, 1), (1, 2) and (2, 2) units, write w, b and c for the exponentials of"
-        " the parameters, and divide the joint by its sum over h."
-        " In every state this is the product of sigmoids.",
-        encoder,
+    W, b, c, v, h, a = map(array, "Wbcvha")
+    pairs = total(total(v[i] * W[i, j] * h[j], j), i, m)
+    exponent = pairs + total(b[i] * v[i], i, m) + total(c[j] * h[j], j)
+    yield Equal(
+        "Given v, the exponent is a constant plus Σ h_j a_j, with a = W'v + c.",
+        exponent,
+        total(b[i] * v[i], i, m) + total(h[j] * (total(W[i, j] * v[i], i, m) + c[j]), j),
     )
-    yield Every("Dividing by the sum over v gives the decoder.", decoder)
+    factor = sp.exp(h[j] * a[j]) / (1 + sp.exp(a[j]))
+    yield Equal(
+        "So P(h | v) is proportional to a product with one factor for each unit.",
+        sp.exp(total(h[j] * a[j], j)),
+        sp.Product(1 + sp.exp(a[j]), (j, 1, n)) * sp.Product(factor, (j, 1, n)),
+    )
+    on, off = (factor.subs(h[j], state) for state in (1, 0))
+    yield Equal("Each factor is a distribution, so the product is P(h | v) itself.", on + off, 1)
+    yield Equal("A unit is on with the chance sigmoid(a_j).", on, 1 / (1 + sp.exp(-a[j])))
+    yield Equal(
+        "Given h, the exponent has the same form in v, with Wh + b for a.",
+        exponent,
+        total(c[j] * h[j], j) + total(v[i] * (total(W[i, j] * h[j], j) + b[i]), i, m),
+    )
 
 
 likelihood = Claim(

@@ -1,11 +1,14 @@
 """Penalties on a code: sparsity, priors and contraction."""
 
+from typing import Any
+
 import sympy as sp
 from sympy.stats import Laplace, StudentT, density
 
 from spec.claim import Status, Steps, claim, pitfall
-from spec.lemmas import MEAN_VALUE
+from spec.lemmas import CAUCHY_SCHWARZ, MEAN_VALUE
 from spec.steps import AtMost, Below, Derived, Equal, Every, Let, Refute
+from spec.symbols import array, every, i, j, k, m, total
 
 h, t = sp.symbols("h t", real=True)
 alpha = sp.Symbol("alpha", positive=True)
@@ -129,27 +132,37 @@ def sign_of_the_prior() -> Steps:
 
 @claim(
     "autoencoder.contractive",
-    "The squared Frobenius norm of ∂h/∂x is Σ_i norm(∇h_i)². A unit whose gradient is zero adds"
-    " nothing to it, and has zero derivative in every direction. Shown for (inputs, units) = (2,"
-    " 1), (2, 3) and (3, 2).",
-    Status.PROVED_AT_SIZE,
+    "The contractive penalty, the squared Frobenius norm of J = ∂h/∂x, bounds how fast the code"
+    " moves: norm(Jv)² ≤ penalty × norm(v)². For h = sigmoid(Wx + c) it is Σ_i h_i²(1 - h_i)² Σ_k"
+    " W_ik², so a saturated unit adds nothing to it.",
+    Status.PROVED,
     hypotheses=("The encoder is differentiable at x.",),
 )
 def contractive() -> Steps:
-    sums, directions = [], []
-    step = sp.Symbol("epsilon", real=True)
-    for d, k in ((2, 1), (2, 3), (3, 2)):
-        x, v = sp.symbols(f"x:{d}", real=True), sp.symbols(f"v:{d}", real=True)
-        code = sp.Matrix([sp.Function(f"h{i}")(*x) for i in range(k)])
-        J = code.jacobian(x)
-        rows = sum(unit.diff(entry) ** 2 for unit in code for entry in x)
-        sums.append(Derived(f"{d} inputs, {k} units", "tr(J'J)", (J.T * J).trace(), rows))
-        moved = code[0].subs({a: a + step * b for a, b in zip(x, v, strict=True)})
-        slope = moved.diff(step).subs(step, 0)
-        directions.append(Derived(f"{d} inputs", "slope", slope, J[0, :].dot(v)))
-    yield Every(
-        "For arbitrary encoders with (inputs, units) = (2, 1), (2, 3) and (3, 2), tr(J'J) is the"
-        " sum of the units' squared gradients.",
-        sums,
+    J, v, W, x = map(array, "JvWx")
+
+    def moved(unit: Any) -> Any:
+        return total(J[unit, k] * v[k], k) ** 2
+
+    def allowed(unit: Any) -> Any:
+        return total(J[unit, k] ** 2, k) * total(v[j] ** 2, j)
+
+    yield AtMost(
+        "Each unit's movement is bounded by its own gradient. Add up the units.",
+        total(moved(i), i, m),
+        total(total(J[i, k] ** 2, k), i, m) * total(v[j] ** 2, j),
+        given=moved(every) <= allowed(every),
+        lemma=CAUCHY_SCHWARZ,
     )
-    yield Every("A unit's derivative along v is ∇h_i'v, which vanishes with ∇h_i.", directions)
+    unit = 1 / (1 + sp.exp(-total(W[j] * x[j], j) - t))
+    yield Let("Take one sigmoid unit, with its row W and its bias t.", "h", unit)
+    yield Equal(
+        "Add up its squared derivatives.",
+        total(sp.Derivative(unit, x[k]) ** 2, k),
+        (unit * (1 - unit)) ** 2 * total(W[k] ** 2, k),
+    )
+    size = sp.Symbol("S", nonnegative=True)
+    yield Every(
+        "With S = Σ W_k², that vanishes as h nears 0 or 1.",
+        (Equal("", sp.Limit((h * (1 - h)) ** 2 * size, h, end), 0) for end in (0, 1)),
+    )

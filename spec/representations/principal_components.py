@@ -31,15 +31,26 @@ def decorrelation() -> Steps:
     n, d = sp.symbols("n d", integer=True, positive=True)
     C, x = sp.MatrixSymbol("C", n, d), sp.MatrixSymbol("x", d, 1)
     Q, spectrum = sp.MatrixSymbol("Q", d, d), sp.MatrixSymbol("Lambda", d, d)
-    yield Derived(
-        "The columns of CQ are centered too, so their covariance is Q'C'CQ/(n - 1). The covariance"
-        " of C is symmetric, so it has the form QΛQ'. Substitute it.",
-        "covariance of CQ",
-        ((C * Q).T * (C * Q) / (n - 1)).subs(C.T * C, (n - 1) * Q * spectrum * Q.T),
-        Q.T * Q * spectrum * Q.T * Q,
+    ones, S = sp.OneMatrix(1, n), sp.MatMul(1 / (n - 1), C.T, C)
+    yield Equal(
+        "The columns of CQ are centered too.",
+        ones * C * Q,
+        sp.ZeroMatrix(1, d),
+        given=sp.Eq(ones * C, sp.ZeroMatrix(1, d)),
+    )
+    yield Equal(
+        "So their covariance is Q'SQ, where S is that of C.",
+        sp.MatMul(1 / (n - 1), sp.Transpose(C * Q), C * Q),
+        sp.MatMul(Q.T, S, Q),
+        given=n >= 2,
+    )
+    yield Equal(
+        "S is symmetric, so it has the form QΛQ'.",
+        sp.MatMul(Q.T, Q * spectrum * Q.T, Q),
+        spectrum,
+        given=sp.Q.orthogonal(Q),
         lemma=SPECTRAL,
     )
-    yield Equal("Q'Q = I.", Q.T * Q * spectrum * Q.T * Q, spectrum, given=sp.Q.orthogonal(Q))
     yield Equal("Lengths are kept.", (Q.T * x).T * (Q.T * x), x.T * x, given=sp.Q.orthogonal(Q))
 
 

@@ -139,6 +139,13 @@ class _Board(StrPrinter):  # type: ignore[misc]
         point = ", ".join(f"{self._print(x)} = {self._print(value)}" for x, value in pairs)
         return f"({self._print(expr.expr)} at {point})"
 
+    def _print_Piecewise(self, expr: Any) -> str:
+        cases = (
+            self._print(value) + ("" if case == sp.true else f" if {self._print(case)}")
+            for value, case in expr.args
+        )
+        return f"({', else '.join(cases)})"
+
     def _print_Relational(self, expr: Any) -> str:
         return f"{self._print(expr.lhs)} {RELATIONS[expr.rel_op]} {self._print(expr.rhs)}"
 

@@ -50,7 +50,8 @@ def shown(
     names = Names()
 
     def text(value: Any) -> str:
-        return as_text(names.put_in(value))
+        short = names.put_in(value)
+        return as_text(value if short is sp.true else short)  # a root's name is positive as such
 
     for step, decision in decided:
         case, lemma = _case_to_show(step, decision), getattr(step, "lemma", None)
@@ -62,7 +63,7 @@ def shown(
             isinstance(step, Let),
             lemma and lemma.id,
             _typeset(case, names) if typeset else None,
-            given=tuple(map(text, _given(case))),
+            given=tuple(text(fact) + _for_all(fact, case) for fact in _given(case)),
             assumed=tuple(_brief(text(fact)) for fact in decision.assumed),
             counterexample=in_words(found) if found and (found.values or not decision) else None,
             why=decision.reason or None,
@@ -102,6 +103,17 @@ def _given(step: Step) -> list[Any]:
     facts = given if isinstance(given, list | tuple) else [given] * (given is not None)
     parts = (part for fact in facts for part in sp.ordered(sp.And.make_args(sp.sympify(fact))))
     return [part for part in parts if part != sp.true]
+
+
+def _for_all(fact: Any, step: Any) -> str:
+    """An index that only a hypothesis has takes every value."""
+    while isinstance(step, Refute):
+        step = step.tempting
+    sides = (step.found, step.stated) if isinstance(step, Derived) else (step.left, step.right)
+    used = sp.Tuple(*(side for side in sides if isinstance(side, sp.Basic))).free_symbols
+    indices = {index for entry in fact.atoms(sp.Indexed) for index in entry.indices}
+    own = sorted(map(as_text, indices & fact.free_symbols - used))
+    return f" for all {', '.join(own)}" if own else ""
 
 
 def _typeset(step: Step, names: Names) -> str:

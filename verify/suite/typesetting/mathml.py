@@ -11,7 +11,7 @@ import sympy as sp
 from sympy.printing.mathml import MathMLPresentationPrinter
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
-from verify.suite.board import as_text
+from verify.suite.board import RELATIONS, as_text
 from verify.suite.typesetting.notation import typeset_text
 
 Node = Any
@@ -347,6 +347,17 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
     def _print_HadamardProduct(self, expr: Any) -> Node:
         parts = [p for a in expr.args for p in (self._sign("⊙"), self._grouped(a, a.is_Add))]
         return self._fenced("()", *parts[1:])
+
+    def _print_Piecewise(self, expr: Any) -> Node:
+        return self._table(
+            [[value, "else" if case == sp.true else case] for value, case in expr.args]
+        )
+
+    def _print_Relational(self, expr: Any) -> Node:
+        return self._equation(expr.lhs, RELATIONS[expr.rel_op], self._print(expr.rhs))
+
+    def _print_OneMatrix(self, _: Any) -> Node:
+        return self._node("mn", "1")
 
     def _print_DiagMatrix(self, expr: Any) -> Node:
         return self._row(self._upright("diag"), self._paren_comma_separated(expr.args[0]))
