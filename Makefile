@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 # What `make test` installs. With EXTRAS=test the tests run with no framework or peer.
 EXTRAS ?= test,peers,frameworks,mutation
+TORCH ?= torch
 BIN := $(VENV)/bin
 TESTING := $(VENV)/.with-$(EXTRAS)
 
-.PHONY: verify test lint package docs bench mutation
+.PHONY: verify quick test lint package docs bench mutation
 
 verify: $(VENV)/.installed
 	$(BIN)/dlverify run
+
+quick: $(VENV)/.with-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal --quick
 
 test: $(TESTING)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
@@ -41,6 +45,6 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.with-%: pyproject.toml | $(BIN)/python
-	$(if $(findstring frameworks,$*),$(BIN)/python -m pip install --quiet torch==2.13.0)
+	$(if $(findstring frameworks,$*),$(BIN)/python -m pip install --quiet "$(TORCH)")
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@

@@ -98,10 +98,28 @@ def test_bad_evidence_is_an_error_even_far_from_the_query(query, evidence, messa
             query(form, evidence)
 
 
-@pytest.mark.parametrize("query", QUERIES.values(), ids=QUERIES)
-def test_every_variable_may_be_observed(query):
+def test_every_variable_may_be_observed():
+    model, seen = BayesianNetwork([("coin", START), (["coin", "a"], COPY)]), {"coin": 1, "a": 1}
     with np.errstate(all="raise"):
-        query(BayesianNetwork([("coin", START), (["coin", "a"], COPY)]), {"coin": 1, "a": 1})
+        found = {name: query(model, seen) for name, query in QUERIES.items()}
+    certain = {"coin": [0, 1], "a": [0, 1]}
+    np.testing.assert_equal(found["marginal"], certain["coin"])
+    for marginals in (
+        found["all_marginals"],
+        all_marginals(found["directed"]),
+        found["loopy"].marginals,
+        found["mean_field"].marginals,
+    ):
+        np.testing.assert_equal(marginals, certain)
+    for log_probability in (
+        found["log_partition"],
+        found["log_evidence"],
+        found["mean_field"].lower_bound,
+    ):
+        assert log_probability == pytest.approx(-np.log(2), rel=1e-15)
+    np.testing.assert_equal([abs(part) for part in found["gradient"]], [[0, 1], [[0, 0], [0, 1]]])
+    np.testing.assert_equal(found["transition"], [[1]])
+    np.testing.assert_equal(found["gibbs"], {"coin": [[1]], "a": [[1]]})
 
 
 def grid(rows, columns, potential):
