@@ -161,7 +161,7 @@ def test_a_library_that_hangs_is_given_up():
 
 def test_a_missing_library_fails_only_if_it_was_named(monkeypatch):
     known = [library(), library("not_installed", "import not_installed")]
-    monkeypatch.setattr("verify.surveying.running.LIBRARIES", {x.name: x for x in known})
+    monkeypatch.setattr("verify.api.surveys.LIBRARIES", {x.name: x for x in known})
     assert verify.survey().verdict == "pass"
     assert not verify.survey(["toy", "not_installed"]).conforms
 
