@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from flint import ctx
 
-from verify.formulas import balls, operation_for
+from verify.formulas import graph, operation_for
 from verify.oracle.arb import ARB, certified
 
 
@@ -25,13 +25,14 @@ def true_values(text, *points):
     ],
 )
 def test_no_high_precision_is_spent_on_a_hopeless_point(text, monkeypatch):
-    precisions, evaluate = [], balls._evaluate
+    precisions, evaluate = [], graph.evaluate
 
-    def counted(root, x, blur):
-        precisions.extend([ctx.prec] * x.size)
-        return evaluate(root, x, blur)
+    def counted(roots, m, x):
+        if m is ARB:
+            precisions.extend([ctx.prec] * x.size)
+        return evaluate(roots, m, x)
 
-    monkeypatch.setattr(balls, "_evaluate", counted)
+    monkeypatch.setattr(graph, "evaluate", counted)
     assert np.isnan(true_values(text, 5000.3, 1e30 / 3)).all()
     assert max(precisions) == 320
 

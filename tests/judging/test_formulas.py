@@ -10,8 +10,11 @@ from click.testing import CliRunner
 
 import verify
 from verify.cli import main
-from verify.formulas import calculus, evaluation, intervals, operation_for, parsing
-from verify.oracle.arithmetics import FLOATS
+from verify.formulas import evaluation, operation_for, parsing
+from verify.oracle.arithmetics import FLOATS, Floats
+from verify.oracle.duals import derivative
+from verify.oracle.elementary import ELEMENTARY
+from verify.oracle.intervals import INTERVALS, Interval
 
 MISH = "x*tanh(log(1+exp(x)))"
 x = sp.Symbol("x", real=True)
@@ -66,6 +69,7 @@ FORMULAS = [f"{name}(x/3)" for name in parsing.FUNCTIONS if name not in SEVERAL]
     "log(cosh(x))",
     "x - tanh(x)",
     "sqrt(x*x + 1) - 1",
+    "x^2.5 - x^7",
 ]
 POINTS = np.outer([1, -1], [3e-30, 1e-9, 0.013, 0.7, 1.9, 2.8, 7.5, 41, 230]).ravel()
 
@@ -85,21 +89,46 @@ def test_value_domain_and_derivatives_agree_with_sympy_and_mpmath(text):
     expression, root = sp.sympify(text, MEANINGS, rational=True), parsing.parse(text)
     defined = ~np.isnan(by_mpmath(expression))
     assert np.array_equal(operation_for(text).defined(POINTS), defined)
+    formula = root
     for _ in range(3):
         true, points = by_mpmath(expression)[defined], POINTS[defined]
-        exact = evaluation.values(root, points, 0, 0)
+        exact = evaluation.values(evaluation.thrifty(formula, root), points, 0, 0)
         np.testing.assert_allclose(exact, true, rtol=2.0**-51, atol=1e-300)
-        low, high = intervals.enclose([root], intervals.Interval(points, points))[0]
-        assert not ((true < low) | (true > high)).any()
+        enclosure = formula(INTERVALS, Interval(points, points))
+        assert not ((true < enclosure.low) | (true > enclosure.high)).any()
         expression = expression.diff(x).replace(sp.DiracDelta, lambda *_: 0)
-        root = calculus.derivative(root)
+        formula = derivative(formula)
 
 
-@pytest.mark.parametrize("name", calculus.STABLE_SLOPES)
-def test_sympy_proves_the_stable_slopes(name):
-    slope = sp.sympify(calculus.STABLE_SLOPES[name], MEANINGS)
-    difference = slope - sp.sympify(f"{name}(x)", MEANINGS).diff(x)
+class Symbols(Floats):
+    pi = sp.pi
+
+    def apply(self, name, u):
+        return (MEANINGS.get(name) or getattr(sp, name))(u)
+
+    def where(self, condition, a, b):
+        return a if condition else b
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "softplus", "log_cosh"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_sympy_proves_the_stable_slopes(name, sign):
+    m, t = Symbols(), sp.Symbol("t", positive=True)
+    value = m.apply(name, sign * t)
+    difference = ELEMENTARY[name].slope(m, sign * t, value) - sign * value.diff(t)
     assert sp.simplify(difference.rewrite(sp.exp)) == 0
+
+
+def test_the_slope_of_a_slope_that_is_zero_is_kept():
+    curvature = derivative(derivative(parsing.parse("exp((x - 1)^2)")))
+    assert evaluation.values(curvature, np.ones(1), 0, 0) == 2
+
+
+def test_powers_keep_their_domain_and_their_slope_at_zero():
+    points = np.array([-1.0, 0, 4])
+    for text in ("x^0.3", "x^1.5", "x^600.5", "x + sqrt(x)^0"):
+        assert operation_for(text).defined(points).tolist() == [False, True, True], text
+    assert operation_for("relu(x)^1.5").gradient(FLOATS, 1, points).tolist() == [0, 0, 3]
 
 
 def test_the_screen_declines_what_cancels_and_covers_what_people_write():
@@ -221,7 +250,7 @@ def test_branches_that_meet_smoothly_have_one_slope():
 @pytest.mark.parametrize("threshold", [0.3, 0.1, 0.5])
 def test_rounding_a_threshold_is_no_fault_but_moving_it_is(threshold):
     def shrink(limit):
-        return lambda x: np.where(abs(x) > limit, x, 0), lambda x: abs(x) > limit
+        return lambda x: np.where(abs(x) <= limit, 0, x), lambda x: abs(x) > limit
 
     text = f"where(abs(x) > {threshold}, x, 0)"
     assert verdict(text, *shrink(threshold)) == "pass"
@@ -249,7 +278,7 @@ def test_a_filled_singularity_has_the_slope_of_its_limit():
         ("log(x)", np.log, lambda x: x > 0),
         ("exp(log(x))", np.copy, lambda x: x > 0),
         ("x/x", np.ones_like, lambda x: x != 0),
-        ("sin(x)/x", lambda x: np.sin(x) / x, lambda x: x != 0),
+        ("sin(x)/x", lambda x: np.sin(np.nan_to_num(x)) / x, lambda x: x != 0),
         ("asin(x)", np.arcsin, lambda x: abs(x) <= 1),
         ("log(x - 0.1)", lambda x: np.log(x - 0.1), lambda x: x > 0.1),
     ],

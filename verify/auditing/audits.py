@@ -15,6 +15,7 @@ from verify.auditing.variations import Layouts, Training
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError, listed, unknown
 from verify.findings import AuditResult, Example, Finding, Section
+from verify.formulas import operation_for
 from verify.grading.grader import Grader
 from verify.operations import operation_named
 from verify.operations.contract import Contract
@@ -103,8 +104,6 @@ def chosen_operation(operation: Any, formula: str | None, scale: float | None) -
         return operation_named(operation)
     if operation is not None:
         raise UsageError("Give an operation or a formula, not both.")
-    from verify.formulas import operation_for  # SymPy is slow to import
-
     return operation_for(formula, scale)
 
 

@@ -1,13 +1,14 @@
-"""Values of a graph at floats: from the intervals where those are narrow, and else from Arb."""
+"""Values of a formula at floats: from the intervals where those are narrow, and else from Arb."""
 
 import numpy as np
+from flint import arb, ctx
 
 from spec.arithmetic import Array
 from verify.dtypes import DTYPES
-from verify.formulas import balls
-from verify.formulas.graph import Node, equals
-from verify.formulas.intervals import Interval, enclose
-from verify.oracle.arb import ARB, certified
+from verify.formulas.graph import Node, equals, evaluate, steps
+from verify.oracle.arb import ARB, PRECISIONS, certified
+from verify.oracle.arithmetics import Floats, Formula
+from verify.oracle.intervals import INTERVALS, Interval
 
 SCREENING = 2.0**-36
 """A relative error that no verdict in float32 or a narrower dtype can feel."""
@@ -16,45 +17,75 @@ NEGLIGIBLE = 2.0**-170
 _RESOLUTION = 2.0**-1050
 _BLOCK = 2**13
 """Few enough values for the temporaries to stay in the cache."""
+_AMPLIFYING = ("exp", "expm1", "sinh", "cosh", "sin", "cos")
+"""Each turns an absolute error in its argument into a relative one."""
+_HUGE = 2.0**1000
+
+
+def thrifty(formula: Formula, root: Node) -> Formula:
+    """`root` or a derivative of it, made NaN at once where Arb's high precisions are hopeless.
+
+    That is where an exponent or an angle leaves float64's range, and this blurs the whole result.
+    A function of such an argument needs as many bits as the argument has before its point: for
+    sin(exp(exp(22))), five billion.
+    """
+    inner = steps([step.args[0] for step in steps([root]) if step.step in _AMPLIFYING])
+
+    def in_arb(x: Array, kept: Array) -> Array:
+        result = np.full(x.shape, arb.nan(), object)
+        result[kept] = formula(ARB, x[kept])
+        return result
+
+    def hopeless(x: Array) -> Array:
+        found = np.zeros(x.shape, bool)
+        if ctx.prec > PRECISIONS[1]:
+            points = Interval(*[np.asarray(x, np.float64)] * 2)
+            for step, u in zip(inner, evaluate(inner, INTERVALS, points), strict=True):
+                found |= (u.magnitude.low > _HUGE) | ((step.step == "exp") & (u.high < 1 / _HUGE))
+            with ctx.workprec(PRECISIONS[0]):
+                found[found] = [not ball.rad() < 1 for ball in in_arb(x, found)[found]]
+        return found
+
+    return lambda m, x: in_arb(x, ~hopeless(x)) if m is ARB else formula(m, x)
 
 
 def screened(
-    root: Node, x: Array, relative: float = SCREENING, absolute: Array = NEGLIGIBLE
+    formula: Formula, x: Array, relative: float = SCREENING, absolute: Array = NEGLIGIBLE
 ) -> Array:
     """NaN wherever float64 is not shown to be within the relative plus the absolute error."""
     points, result = np.ravel(x), np.empty(np.size(x))
     absolute = np.broadcast_to(absolute, np.shape(x)).reshape(-1)
     for start in range(0, len(points), _BLOCK):
         part = slice(start, start + _BLOCK)
-        low, high = enclose([root], Interval(*[points[part]] * 2))[0]
+        y = formula(INTERVALS, Interval(*[points[part]] * 2))
         with np.errstate(all="ignore"):
-            width = high - low
-            least = np.maximum(np.maximum(low, -high), 0)
-            middle = np.where(least > 0, low + width / 2, 0)
+            width, least = y.high - y.low, y.magnitude.low
+            middle = np.where(least > 0, y.low + width / 2, 0)
             result[part] = np.where(width <= relative * least + absolute[part], middle, np.nan)
-        overflowed = np.isinf(width) & (least > 2.0**1000)
-        result[part][overflowed] = np.sign(high[overflowed]) * np.inf
+            np.copyto(result[part], y.high * np.inf, where=np.isinf(width) & (least > _HUGE))
     return result.reshape(np.shape(x))
 
 
-def values(root: Node, x: Array, relative: float, absolute: Array) -> Array:
+def values(formula: Formula, x: Array, relative: float, absolute: Array) -> Array:
     """As `screened`, with Arb for the rest. NaN is left where no precision settles the value."""
-    result = screened(root, x, relative, absolute)
+    result = screened(formula, x, relative, absolute)
     unknown = np.isnan(result) & np.isfinite(x)
     if unknown.any():
-        rest = x[unknown][:, None]
         resolution = max(_RESOLUTION, np.broadcast_to(absolute, x.shape)[unknown].min())
-        found, _ = certified(
-            lambda rows: balls.evaluate(root, ARB.array(rest[rows])), len(rest), resolution
-        )
-        result[unknown] = found[:, 0]
+        result[unknown] = _certified(formula, x[unknown], resolution)
     return result
 
 
-def at_infinity(root: Node, x: Array) -> Array:
+def _certified(formula: Formula, x: Array, resolution: float) -> Array:
+    found, _ = certified(lambda rows: formula(ARB, ARB.array(x[rows, None])), len(x), resolution)
+    return found[:, 0]
+
+
+def at_infinity(formula: Formula, x: Array) -> Array:
     """The limits at infinite x; NaN where intervals cannot show one, as for inf - inf."""
     ends = np.copysign(2.0**500, x), x
-    low, high = enclose([root], Interval(np.minimum(*ends), np.maximum(*ends)))[0]
+    y = formula(INTERVALS, Interval(np.minimum(*ends), np.maximum(*ends)))
+    low, high = y.low, y.high
     with np.errstate(invalid="ignore"):
         is_narrow = high - low <= SCREENING * np.abs(low) + NEGLIGIBLE
         limits = [(low > 0) & (high == np.inf), (high < 0) & (low == -np.inf), is_narrow]
@@ -68,15 +99,15 @@ def inside(domain: Node, x: Array) -> Array:
     """
     if equals(domain, 1):
         return np.ones(x.shape, bool)
-    coarsest = max(dtype.unit_roundoff for dtype in DTYPES.values())
-    low, high = enclose([domain], Interval(x, x), 4 * coarsest)[0]
-    result, unknown = low > 0, np.logical_not((low > 0) | (high < 1)) & np.isfinite(x)
-    if not unknown.any():
-        return result
-    rest = x[unknown][:, None]
-    blur = 4 * np.max([(d.round(rest) == rest) * d.unit_roundoff for d in DTYPES.values()], axis=0)
-    found, _ = certified(
-        lambda rows: balls.evaluate(domain, ARB.array(rest[rows]), blur[rows]), len(rest), 0
-    )
-    result[unknown] = found[:, 0] == 1
+    coarsest = 4 * max(dtype.unit_roundoff for dtype in DTYPES.values())
+    (y,) = evaluate([domain], INTERVALS, Interval(x, x), Interval(1 - coarsest, 1 + coarsest))
+    result, unknown = np.full(x.shape, y.low > 0), y.holds_zero & (y.high > 0) & np.isfinite(x)
+
+    def blurred(m: Floats, balls: Array) -> Array:
+        points = np.asarray(balls, np.float64)
+        units = [(dtype.round(points) == points) * dtype.unit_roundoff for dtype in DTYPES.values()]
+        return evaluate([domain], m, balls, np.frompyfunc(arb, 2, 1)(1, 4 * np.max(units, 0)))[0]
+
+    if unknown.any():
+        result[unknown] = _certified(thrifty(blurred, domain), x[unknown], 0) == 1
     return result

@@ -1,31 +1,41 @@
-"""A formula as a graph of elementary steps.
+"""A formula as a graph of elementary steps. A node is called as `(m, x)`, like any formula.
 
 The constructors rewrite only where both the value and the domain stay the same: x / x is kept,
 since it is undefined at 0, while log(1 + exp(x)) becomes a step that float64 computes accurately.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from spec.arithmetic import Array
 from verify.errors import UsageError
+from verify.oracle.arithmetics import Floats
 
 T = TypeVar("T")
 
 _MOST_BITS = 4096
 """Of a constant's numerator or denominator."""
 _LARGEST_EXPONENT = 1000
+_OPERATORS: dict[str, Callable[..., Array]] = {
+    "negate": operator.neg,
+    "add": operator.add,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """`number` is the value of a "number", and the exponent of a "power"."""
-
     step: str
     args: tuple["Node", ...] = ()
     number: Fraction = Fraction(0)
+
+    def __call__(self, m: Floats, x: Array) -> Array:
+        return evaluate([self], m, x)[0]
 
 
 @lru_cache(maxsize=2**14)
@@ -97,7 +107,7 @@ def multiply(a: Node, b: Node) -> Node:
         return constant(a.number * b.number)
     if equals(a, 1) or equals(b, 1):
         return b if equals(a, 1) else a
-    return power(a, TWO) if a is b else node("multiply", a, b)
+    return node("square", a) if a is b else node("multiply", a, b)
 
 
 def divide(a: Node, b: Node) -> Node:
@@ -121,7 +131,17 @@ def power(a: Node, b: Node) -> Node:
         return divide(ONE, power(a, negate(b)))
     if _are_numbers(a) and b.number.denominator == 1:
         return constant(a.number**b.number.numerator)
-    return a if b.number == 1 else node("power", a, number=b.number)
+    if b.number.denominator > 1:
+        if b.number.denominator == 2 and b.number.numerator < _LARGEST_EXPONENT:  # exact at squares
+            root = power(node("sqrt", a), multiply(TWO, b))
+        else:
+            root = node("exp", multiply(b, call("log", a)))
+        # Where `a` stays at 0 so does its root, and an isolated zero is treated as a kink.
+        return by_sign(a, root, ZERO, root)
+    if b.number < 2:
+        return a if b.number else by_sign(a, ONE, ONE, ONE)
+    even = node("square", power(a, constant(b.number // 2)))
+    return multiply(a, even) if b.number % 2 else even
 
 
 def call(function: str, a: Node) -> Node:
@@ -167,3 +187,20 @@ def fold(roots: Sequence[Node], rule: Callable[..., T]) -> list[T]:
             if last_use.get(a) is step:
                 results.pop(a, None)
     return [results[root] for root in roots]
+
+
+def evaluate(roots: Sequence[Node], m: Floats, x: Array, blur: Array = None) -> list[Array]:
+    """Each root in the arithmetic `m`. `blur` multiplies constants that binary cannot hold."""
+
+    def rule(step: Node, *args: Array) -> Array:
+        if step.step in _OPERATORS:
+            return _OPERATORS[step.step](*args)
+        if args:
+            return m.by_sign(*args) if step.step == "by_sign" else m.apply(step.step, *args)
+        if step is X:
+            return x
+        value = m.pi if step is PI else m.number(step.number)
+        is_exact = step is not PI and step.number.denominator.bit_count() == 1
+        return value if blur is None or is_exact else value * blur
+
+    return fold(roots, rule)

@@ -11,15 +11,24 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.errors import UsageError
-from verify.formulas import balls, calculus
-from verify.formulas.evaluation import NEGLIGIBLE, SCREENING, at_infinity, inside, screened, values
-from verify.formulas.graph import Node, X, multiply, steps
-from verify.formulas.intervals import Interval, enclose
+from verify.formulas.domain import domain, switches
+from verify.formulas.evaluation import (
+    NEGLIGIBLE,
+    SCREENING,
+    at_infinity,
+    inside,
+    screened,
+    thrifty,
+    values,
+)
+from verify.formulas.graph import X, evaluate, steps
 from verify.formulas.parsing import parse
 from verify.operations.operation import Bound
 from verify.oracle.arb import ARB
-from verify.oracle.arithmetics import Floats
+from verify.oracle.arithmetics import Floats, Formula
 from verify.oracle.derived import natural_scale
+from verify.oracle.duals import derivative
+from verify.oracle.intervals import INTERVALS, Interval
 
 _SIDES = np.array([[-1.0], [1.0]])
 _CLOSE, _CLOSER = (2.0**-24, 2.0**-500), (2.0**-48, 2.0**-1000)
@@ -39,31 +48,31 @@ def _accuracy(slack: float) -> tuple[float, float]:
     return (SCREENING, NEGLIGIBLE) if slack > 2.0**-30 else (0.0, 0.0)
 
 
-class Formula:
+class Model:
     """Called as `(m, x)`, like the formulas of `spec`. It is pickled as its text."""
 
     def __init__(self, text: str, scale: float | None) -> None:
         self.__doc__, self._scale = text, scale
-        self._value = parse(text)
-        if not calculus.depends_on_x(self._value):
+        root = parse(text)
+        if X not in steps([root]):
             raise UsageError(f"The formula {text!r} does not depend on x.")
-        self._slope = calculus.derivative(self._value)
-        self._curvature = calculus.derivative(self._slope)
-        self._domain = calculus.domain(self._value)
-        self._switches = calculus.switches(self._value)
+        self._value = thrifty(root, root)
+        self._slope = thrifty(derivative(root), root)
+        self._curvature = thrifty(derivative(derivative(root)), root)
+        self._domain, self._switches = domain(root), switches(root)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return formula_for, (self.__doc__, self._scale)
 
     def __call__(self, m: Floats, x: Array) -> Array:
         if m is ARB:
-            return balls.evaluate(self._value, x)
+            return self._value(m, x)
         result = self._at(self._value, x, 0, 0)
         result[np.isinf(x)] = at_infinity(self._value, x[np.isinf(x)])
         return result
 
     def gradient(self, m: Floats, w: Array, x: Array) -> Array:
-        return w * (balls.evaluate(self._slope, x) if m is ARB else self._at(self._slope, x, 0, 0))
+        return w * (self._slope(m, x) if m is ARB else self._at(self._slope, x, 0, 0))
 
     def reference(self, x: Array) -> Array:
         return screened(self._value, x)
@@ -141,14 +150,14 @@ class Formula:
 
     @cached_property
     def _measured_scales(self) -> list[float]:
-        def results(root: Node, reach: float) -> Array:
-            return self._at(root, reach * np.linspace(-1, 1, 257), _SENSITIVITY_ERROR, 0)
+        def results(formula: Formula, reach: float) -> Array:
+            return self._at(formula, reach * np.linspace(-1, 1, 257), _SENSITIVITY_ERROR, 0)
 
-        return [natural_scale(partial(results, root)) for root in (self._value, self._slope)]
+        return [natural_scale(partial(results, f)) for f in (self._value, self._slope)]
 
-    def _at(self, root: Node, x: Array, relative: float, absolute: Array) -> Array:
+    def _at(self, formula: Formula, x: Array, relative: float, absolute: Array) -> Array:
         """NaN outside the formula's domain."""
-        return values(root, np.where(self.defined(x), x, np.nan), relative, absolute)
+        return values(formula, np.where(self.defined(x), x, np.nan), relative, absolute)
 
     def _near(self, x: Array, slack: float) -> Array:
         """Where a switch may be 0 within this relative distance of x."""
@@ -157,7 +166,7 @@ class Formula:
             with np.errstate(all="ignore"):
                 reach = np.abs(x) * slack
                 around = Interval(x - reach, x + reach) if slack else Interval(x, x)
-            for switch in enclose(self._switches, around):
+            for switch in evaluate(self._switches, INTERVALS, around):
                 near |= switch.holds_zero
         return near
 
@@ -168,13 +177,19 @@ class Formula:
         )
         return np.where(np.abs(near) < 0.8 * np.abs(far), 0, near)
 
-    def _sensitivity(self, slope: Node, slack: float, x: Array, size: Array) -> tuple[Array, Array]:
+    def _sensitivity(
+        self, slope: Formula, slack: float, x: Array, size: Array
+    ) -> tuple[Array, Array]:
         """|x slope(x)|, the larger side's near a switch; and where that is."""
-        root, error = multiply(X, slope), _SENSITIVITY_ERROR * size + _accuracy(slack)[1]
-        found = np.abs(values(root, np.where(x == 0, np.nan, x), _SENSITIVITY_ERROR, error))
+
+        def moved(m: Floats, x: Array) -> Array:
+            return x * slope(m, x)
+
+        error = _SENSITIVITY_ERROR * size + _accuracy(slack)[1]
+        found = np.abs(values(moved, np.where(x == 0, np.nan, x), _SENSITIVITY_ERROR, error))
         near = self._near(x, slack) & (x != 0)
         if near.any():
-            sides = self._at(root, _beside(x[near], slack, 0), _SENSITIVITY_ERROR, error[near])
+            sides = self._at(moved, _beside(x[near], slack, 0), _SENSITIVITY_ERROR, error[near])
             found[near] = np.fmax(found[near], np.fmax.reduce(np.abs(sides)))
         return np.where(x == 0, 0, found), near
 
@@ -184,18 +199,18 @@ class Formula:
             self._at(self._value, p, *_accuracy(slack)) for p in (x, _beside(x, slack, 0))
         )
         change = np.fmax.reduce(np.abs(sides - value))
-        exact = [(s.low == 0) & (s.high == 0) for s in enclose(self._switches, Interval(x, x))]
+        exact = [s.magnitude.high == 0 for s in evaluate(self._switches, INTERVALS, Interval(x, x))]
         return np.where((change > 2 * slack * sensitivity) & ~np.any(exact, axis=0), change, 0)
 
-    def _lifted(self, m: Floats, sensitivity: Array, slope: Node, x: Array) -> Array:
+    def _lifted(self, m: Floats, sensitivity: Array, slope: Formula, x: Array) -> Array:
         """In Arb, a sensitivity that overflows float64 is still a number."""
         lifted, overflowed = m.array(sensitivity), np.isinf(sensitivity)
         if m is ARB and overflowed.any():
-            found = balls.evaluate(multiply(X, slope), x[overflowed])
+            found = x[overflowed] * slope(m, x[overflowed])
             lifted[overflowed] = [ball.abs_lower() for ball in found]
         return lifted
 
 
 @lru_cache(maxsize=32)
-def formula_for(text: str, scale: float | None) -> Formula:
-    return Formula(text, scale)
+def formula_for(text: str, scale: float | None) -> Model:
+    return Model(text, scale)

@@ -2,7 +2,6 @@
 
 import ast
 import difflib
-import inspect
 import warnings
 from collections.abc import Callable
 from decimal import Decimal
@@ -12,6 +11,7 @@ from functools import partial, reduce
 from verify.errors import UsageError
 from verify.formulas import graph
 from verify.formulas.graph import ONE, ZERO, Node, by_sign, call, constant, negate, subtract
+from verify.oracle.elementary import ELEMENTARY
 
 LONGEST = 2000
 DEEPEST = 64
@@ -19,10 +19,6 @@ DEEPEST = 64
 Condition = Callable[[Node, Node], Node]
 """Chooses the first node where it holds, and the second elsewhere."""
 
-_ELEMENTARY = (
-    "exp", "expm1", "log", "log1p", "sin", "cos", "asin", "acos", "atan", "sinh", "cosh", "tanh",
-    "asinh", "acosh", "atanh", "erf", "erfc", "sigmoid", "softplus",
-)  # fmt: skip
 _COMPOSITE = {
     "sqrt": "x^(1/2)",
     "rsqrt": "1/sqrt(x)",
@@ -37,16 +33,16 @@ _COMPOSITE = {
     "relu": "where(x > 0, x, 0)",
     "log_sigmoid": "log(sigmoid(x))",
     "logit": "log(x) - log(1 - x)",
+    "sign": "where(x < 0, -1, x > 0)",
+    "max": "where(x < y, y, x)",
+    "min": "where(x > y, y, x)",
+    "clip": "min(max(x, y), z)",
+    "pow": "x^y",
+    "logaddexp": "where(x < y, y + softplus(x - y), x + softplus(y - x))",
 }
-_SEVERAL: dict[str, Callable[..., Node]] = {
-    "sign": lambda x: by_sign(x, constant(-1), ZERO, ONE),
-    "max": lambda a, b, *more: reduce(_larger, more, _larger(a, b)),
-    "min": lambda a, b, *more: reduce(_smaller, more, _smaller(a, b)),
-    "clip": lambda x, low, high: _smaller(_larger(x, low), high),
-    "pow": graph.power,
-    "logaddexp": lambda a, b: by_sign(subtract(a, b), _log_sum(b, a), *[_log_sum(a, b)] * 2),
-}
-FUNCTIONS = tuple(sorted((*_ELEMENTARY, *_COMPOSITE, *_SEVERAL, "where", "Piecewise")))
+"""In the arguments x, y and z. These come before `ELEMENTARY`, so that their kinks are seen."""
+_ARGUMENTS = {"max": 2, "min": 2, "clip": 3, "pow": 2, "logaddexp": 2}
+FUNCTIONS = tuple(sorted({*ELEMENTARY, *_COMPOSITE, "where", "Piecewise"} - {"log_cosh"}))
 _ALIASES = {
     "Abs": "abs", "fabs": "abs", "absolute": "abs", "Max": "max", "maximum": "max", "Min": "min",
     "minimum": "min", "clamp": "clip", "power": "pow", "ln": "log", "expit": "sigmoid",
@@ -73,20 +69,8 @@ _COMPARISONS = {
 }
 
 
-def _larger(a: Node, b: Node) -> Node:
-    return by_sign(subtract(a, b), b, a, a)
-
-
-def _smaller(a: Node, b: Node) -> Node:
-    return by_sign(subtract(a, b), a, a, b)
-
-
-def _log_sum(larger: Node, smaller: Node) -> Node:
-    return graph.add(larger, call("softplus", subtract(smaller, larger)))
-
-
-def parse(text: str, x: Node = graph.X) -> Node:
-    """The graph of the formula, applied to `x`."""
+def parse(text: str, x: Node = graph.X, *others: Node) -> Node:
+    """The graph of the formula, applied to `x` and to any `others`, which it calls y and z."""
     if len(text) > LONGEST:
         raise UsageError(f"The formula has {len(text):,} characters; the limit is {LONGEST:,}.")
     source = " ".join(text.replace("^", "**").split())
@@ -106,11 +90,7 @@ def parse(text: str, x: Node = graph.X) -> Node:
         level = [child for parent in level for child in ast.iter_child_nodes(parent)]
     if level:
         raise too_deep
-    return _Reader(source, x).value(tree)
-
-
-def _of_one_argument(name: str, x: Node) -> Node:
-    return parse(_COMPOSITE[name], x) if name in _COMPOSITE else call(name, x)
+    return _Reader(source, dict(zip("xyz", (x, *others), strict=False))).value(tree)
 
 
 def _name(tree: ast.expr) -> str:
@@ -132,8 +112,8 @@ def _compared(difference: Node, holds: tuple[bool, ...], yes: Node, no: Node) ->
 
 
 class _Reader:
-    def __init__(self, source: str, x: Node) -> None:
-        self._source, self._symbols = source, {"x": x, **_CONSTANTS}
+    def __init__(self, source: str, variables: dict[str, Node]) -> None:
+        self._source, self._symbols = source, variables | _CONSTANTS
 
     def _text(self, tree: ast.expr) -> str:
         return ast.get_source_segment(self._source, tree) or ""
@@ -193,13 +173,13 @@ class _Reader:
             if len(args) != 3:
                 raise UsageError("where takes a condition and two values.")
             return self._condition(args[0])(self.value(args[1]), self.value(args[2]))
-        function = _SEVERAL.get(name) or partial(_of_one_argument, name)
-        try:
-            inspect.signature(function).bind(*args)
-        except TypeError as error:
+        if name in ("max", "min") and len(args) > 2:
+            return reduce(partial(parse, _COMPOSITE[name]), map(self.value, args))
+        if len(args) != _ARGUMENTS.get(name, 1):
             count = f"{len(args)} argument{'s' * (len(args) != 1)}"
-            raise UsageError(f"In a formula, {written} cannot take {count}.") from error
-        return function(*map(self.value, args))
+            raise UsageError(f"In a formula, {written} cannot take {count}.")
+        values = map(self.value, args)
+        return parse(_COMPOSITE[name], *values) if name in _COMPOSITE else call(name, *values)
 
     def _pieces(self, pieces: list[ast.expr]) -> Node:
         """Where no condition holds, the formula is undefined."""

@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 
 from spec.arithmetic import Array
-from verify.oracle.arithmetics import FUNCTIONS, Objects
+from verify.oracle.arithmetics import Objects
+from verify.oracle.elementary import ELEMENTARY
 
 PRECISIONS = (128, 320, 1280, 5120)
 """In bits. The last resolves a cancellation across the square of float64's whole range."""
@@ -28,6 +30,18 @@ def _log(x: Any) -> Any:
     return arb("-inf") if x.is_zero() else x.log()
 
 
+def _by_sign(switch: Any, negative: Any, zero: Any, positive: Any) -> Any:
+    """Where the sign is not certain, a ball that holds every branch."""
+    if switch > 0:
+        return positive
+    if switch < 0:
+        return negative
+    if switch.is_zero():
+        return zero
+    finite = negative.is_finite() and zero.is_finite() and positive.is_finite()
+    return negative.union(zero).union(positive) if finite else arb.nan()
+
+
 def _rational(x: Any) -> Any:
     mantissa, exponent = x.mid().man_exp()
     return mantissa * fmpq(2) ** int(exponent)
@@ -37,6 +51,12 @@ class _Arb(Objects):
     def balls(self, values: Array) -> Array:
         """The array with any plain numbers, left by a constant formula, made balls."""
         return np.frompyfunc(arb, 1, 1)(values)
+
+    def number(self, value: Any) -> Array:
+        return arb(fmpq(*value.as_integer_ratio()) if isinstance(value, Fraction) else value)
+
+    def by_sign(self, switch: Array, *branches: Array) -> Array:
+        return np.frompyfunc(_by_sign, 4, 1)(switch, *branches)
 
     def solve(self, A: Array, b: Array) -> Array:
         column = arb_mat([[entry] for entry in b])
@@ -53,7 +73,8 @@ class _Arb(Objects):
         return np.array([(root + radius).nonnegative_part().sqrt() for root in roots], object)
 
 
-ARB = _Arb(arb, arb.pi, {name: getattr(arb, name, abs) for name in FUNCTIONS} | {"log": _log})
+_FUNCTIONS = {name: function.ball or getattr(arb, name) for name, function in ELEMENTARY.items()}
+ARB = _Arb(arb, arb.pi, _FUNCTIONS | {"log": _log})
 
 
 def _each(function: Callable[..., Any], *arrays: Array) -> Array:

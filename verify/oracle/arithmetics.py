@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spec.arithmetic import Array
+from verify.oracle.elementary import ELEMENTARY
 
 FUNCTIONS = ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erfc", "sin", "cos", "abs")
+"""Those of `spec.arithmetic`. The others of `ELEMENTARY` are reached through `apply`."""
+
+Formula = Callable[..., Array]
+
+
+def _method(name: str) -> Callable[[Any, Array], Array]:
+    return lambda m, x: m.apply(name, x)
 
 
 class Floats:
@@ -32,45 +40,22 @@ class Floats:
         return np.asarray(values, np.float64)
 
     def apply(self, name: str, x: Array) -> Array:
-        if name == "erfc":
-            return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), np.float64)
-        return getattr(self._np, name)(x)
+        return ELEMENTARY[name].floats(x) if self._np is np else getattr(self._np, name)(x)
 
-    def number(self, value: float) -> Array:
+    exp, expm1, log, log1p, sqrt, tanh, erfc, sin, cos, abs = map(_method, FUNCTIONS)
+
+    def number(self, value: Any) -> Array:
         return np.float64(value)
-
-    def exp(self, x: Array) -> Array:
-        return self.apply("exp", x)
-
-    def expm1(self, x: Array) -> Array:
-        return self.apply("expm1", x)
-
-    def log(self, x: Array) -> Array:
-        return self.apply("log", x)
-
-    def log1p(self, x: Array) -> Array:
-        return self.apply("log1p", x)
-
-    def sqrt(self, x: Array) -> Array:
-        return self.apply("sqrt", x)
-
-    def tanh(self, x: Array) -> Array:
-        return self.apply("tanh", x)
-
-    def erfc(self, x: Array) -> Array:
-        return self.apply("erfc", x)
-
-    def sin(self, x: Array) -> Array:
-        return self.apply("sin", x)
-
-    def cos(self, x: Array) -> Array:
-        return self.apply("cos", x)
-
-    def abs(self, x: Array) -> Array:
-        return self.apply("abs", x)
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         return self._np.where(condition, a, b)
+
+    def by_sign(self, switch: Array, *branches: Array) -> Array:
+        """The first, second or third branch, as the switch is negative, zero or positive.
+
+        Unlike a comparison, this lets an arithmetic that is unsure of the sign cover each branch.
+        """
+        return self.where(switch < 0, branches[0], self.where(switch == 0, *branches[1:]))
 
     def sum(self, x: Array) -> Array:
         return self._np.sum(x, axis=-1, keepdims=True)
@@ -123,12 +108,30 @@ class Objects(Floats):
     def apply(self, name: str, x: Array) -> Array:
         return self._functions[name](x)
 
-    def number(self, value: float) -> Array:
+    def number(self, value: Any) -> Array:
         return self._number(value)
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         a, b = (self.number(v) if isinstance(v, int | float) else v for v in (a, b))
         return np.where(condition, np.asarray(a, object), np.asarray(b, object))
+
+
+class Wrapping(Floats):
+    """An arithmetic that wraps the arrays of another, and takes its constants from there."""
+
+    def __init__(self, base: Floats) -> None:
+        super().__init__()
+        self._base = base
+
+    @property
+    def pi(self) -> Array:
+        return self._base.pi
+
+    def number(self, value: Any) -> Array:
+        return self._base.number(value)
+
+    def array(self, values: Any) -> Array:
+        return self._base.array(values)
 
 
 FLOATS = Floats()

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.oracle.arithmetics import FLOATS, Floats
+from verify.oracle.arithmetics import FLOATS, Floats, Formula
 from verify.oracle.duals import Dual, Duals
 from verify.oracle.reverse import gradients
-
-Formula = Callable[..., Array]
 
 
 def subgradients(

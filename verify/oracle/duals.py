@@ -1,153 +1,91 @@
 """Forward-mode differentiation of an elementwise formula, over any arithmetic."""
 
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.oracle.arithmetics import Floats
+from verify.oracle.arithmetics import Floats, Formula, Wrapping
+from verify.oracle.elementary import ELEMENTARY
+from verify.oracle.wrapped import COMPARISONS, Step, Wrapped
 
 
-@dataclass(frozen=True, eq=False)
-class Dual:
-    """value + slope ε, with ε² = 0. Both parts have one shape."""
+def partials(step: Step, operands: Sequence[Array], a: Array, b: Array, y: Array) -> Sequence[Step]:
+    """For each operand, the map that multiplies by y's derivative in it. Their values are a, b."""
+    match step:
+        case operator.neg:
+            return [lambda g: -g]
+        case operator.add:
+            return [lambda g: g, lambda g: g]
+        case operator.sub:
+            return [lambda g: g, lambda g: -g]
+        case operator.mul:
+            return [lambda g: g * b, lambda g: g * a]
+        case operator.truediv:
+            return [lambda g: g / b, lambda g: -(g / b) * y]
+        case operator.pow if isinstance(operands[1], Wrapped):
+            raise TypeError("an exponent must be a constant")
+        case operator.pow:
+            return [lambda g: g * (a ** (b - 1) * b if b else 0)]
+    raise TypeError(f"{step.__name__} does not act on each element")
 
-    value: Array
-    slope: Array
 
-    __array_ufunc__ = None  # makes NumPy arrays defer to the operators below
+class Dual(Wrapped):
+    """value + slope ε, with ε² = 0. The slope broadcasts to the value."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.value.shape)
+    def __init__(self, value: Array, slope: Array) -> None:
+        self.value, self.slope = value, slope
 
-    def chained(self, value: Array, factor: Array) -> "Dual":
-        """A function of this number, given its value and its derivative."""
-        slope = self.slope * factor
-        # What does not move stays put, even where the derivative is infinite, as at sqrt(0).
+    def combine(self, step: Step, *operands: Array) -> Array:
+        values = list(map(_primal, operands))
+        y = step(*values)
+        if step in COMPARISONS:
+            return y
+        ways = zip(operands, partials(step, operands, values[0], values[-1], y), strict=False)
+        slope = reduce(operator.add, (times(x.slope) for x, times in ways if isinstance(x, Dual)))
+        return self.chained(y, slope) if step is operator.pow else Dual(y, slope)
+
+    def chained(self, value: Array, slope: Array) -> "Dual":
+        """What does not move stays put, even where the derivative is infinite, as at sqrt(0)."""
+        if isinstance(slope, Wrapped):  # a slope of 0 may have a slope or a width of its own
+            return Dual(value, slope)
         return Dual(value, np.where(self.slope == 0, self.slope, slope))
 
-    def __neg__(self) -> "Dual":
-        return Dual(-self.value, -self.slope)
 
-    def __add__(self, other: Array) -> "Dual":
-        if isinstance(other, Dual):
-            return Dual(self.value + other.value, self.slope + other.slope)
-        value = self.value + other
-        if value.shape == self.shape:
-            return Dual(value, self.slope)
-        return Dual(value, self.slope + np.zeros(value.shape, int))
-
-    def __sub__(self, other: Array) -> "Dual":
-        return self.__add__(-other)
-
-    def __rsub__(self, other: Array) -> "Dual":
-        return (-self).__add__(other)
-
-    def __mul__(self, other: Array) -> "Dual":
-        if isinstance(other, Dual):
-            slope = self.slope * other.value + self.value * other.slope
-            return Dual(self.value * other.value, slope)
-        return Dual(self.value * other, self.slope * other)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __truediv__(self, other: Array) -> "Dual":
-        if isinstance(other, Dual):
-            quotient = self.value / other.value
-            return Dual(quotient, (self.slope - quotient * other.slope) / other.value)
-        return Dual(self.value / other, self.slope / other)
-
-    def __rtruediv__(self, other: Array) -> "Dual":
-        quotient = other / self.value
-        return Dual(quotient, -quotient * self.slope / self.value)
-
-    def __pow__(self, power: float) -> "Dual":
-        if power == 0:
-            return self * 0 + 1
-        return self.chained(self.value**power, self.value ** (power - 1) * power)
-
-    def compared(self, test: Callable[[Array, Array], Array], other: Array) -> Array:
-        return test(self.value, primal(other))
-
-    def __eq__(self, other: Array) -> Array:
-        return self.compared(operator.eq, other)
-
-    def __ne__(self, other: Array) -> Array:
-        return self.compared(operator.ne, other)
-
-    def __lt__(self, other: Array) -> Array:
-        return self.compared(operator.lt, other)
-
-    def __le__(self, other: Array) -> Array:
-        return self.compared(operator.le, other)
-
-    def __gt__(self, other: Array) -> Array:
-        return self.compared(operator.gt, other)
-
-    def __ge__(self, other: Array) -> Array:
-        return self.compared(operator.ge, other)
-
-
-def primal(x: Array) -> Array:
+def _primal(x: Array) -> Array:
     return x.value if isinstance(x, Dual) else x
 
 
-def _parts(x: Array) -> tuple[Array, Array]:
-    return (x.value, x.slope) if isinstance(x, Dual) else (x, 0)
-
-
-class Duals(Floats):
+class Duals(Wrapping):
     """The arithmetic of dual numbers whose parts belong to `base`."""
 
-    def __init__(self, base: Floats) -> None:
-        super().__init__()
-        self._base = base
-
-    @property
-    def pi(self) -> Array:
-        return self._base.pi
-
-    def number(self, value: float) -> Array:
-        return self._base.number(value)
-
     def apply(self, name: str, x: Array) -> Array:
+        y = self._base.apply(name, _primal(x))
         if not isinstance(x, Dual):
-            return self._base.apply(name, x)
-        y = self._base.apply(name, x.value)
-        return x.chained(y, derivative(self._base, name, x.value, y))
+            return y
+        return x.chained(y, x.slope * ELEMENTARY[name].slope(self._base, x.value, y))
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
-        if not (isinstance(a, Dual) or isinstance(b, Dual)):
-            return self._base.where(condition, a, b)
-        values, slopes = zip(_parts(a), _parts(b), strict=True)
-        return Dual(self._base.where(condition, *values), self._base.where(condition, *slopes))
+        return self._chosen(partial(self._base.where, condition), a, b)
+
+    def by_sign(self, switch: Array, *branches: Array) -> Array:
+        return self._chosen(partial(self._base.by_sign, _primal(switch)), *branches)
+
+    def _chosen(self, choose: Callable[..., Array], *branches: Array) -> Array:
+        value = choose(*map(_primal, branches))
+        if not any(isinstance(x, Dual) for x in branches):
+            return value
+        zero = self.number(0)
+        return Dual(value, choose(*(x.slope if isinstance(x, Dual) else zero for x in branches)))
 
 
-def derivative(m: Floats, name: str, x: Array, y: Array) -> Array:
-    """The derivative of the named function at x, where it has the value y."""
-    match name:
-        case "exp":
-            return y
-        case "expm1":
-            return m.exp(x)
-        case "log":
-            return 1 / x
-        case "log1p":
-            return 1 / (1 + x)
-        case "sqrt":
-            return 1 / (2 * y)
-        case "tanh":  # 1 - y² would cancel in the tails
-            decay = m.exp(2 * m.where(x < 0, x, -x))
-            return 4 * decay / ((1 + decay) * (1 + decay))
-        case "erfc":
-            return m.exp(-x * x) * (-2 / m.sqrt(m.pi))
-        case "sin":
-            return m.cos(x)
-        case "cos":
-            return -m.sin(x)
-        case "abs":
-            return m.where(x < 0, -1, 1)
-    raise NotImplementedError(name)
+def derivative(formula: Formula) -> Formula:
+    """Of a formula in one argument. At a branch it is the derivative of the side that is taken."""
+
+    def slope(m: Floats, x: Array) -> Array:
+        y = formula(Duals(m), Dual(x, m.number(1)))
+        return y.slope if isinstance(y, Dual) else m.number(0)
+
+    return slope

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.oracle.arithmetics import Floats
-from verify.oracle.duals import Dual, derivative
+from verify.oracle.arithmetics import Floats, Wrapping
+from verify.oracle.duals import partials
+from verify.oracle.elementary import ELEMENTARY
 from verify.oracle.wrapped import COMPARISONS, Step, Wrapped, transpose
 
 Pullback = Callable[[Array], Array]
@@ -29,10 +30,6 @@ class Traced(Wrapped):
         self._tape, self.value, self.edges = tape, value, edges
         tape.steps.append(self)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.value.shape)
-
     def combine(self, step: Step, *operands: Any) -> Any:
         return self._tape.combine(step, *operands)
 
@@ -41,12 +38,12 @@ def _value(x: Array) -> Array:
     return x.value if isinstance(x, Traced) else x
 
 
-class Tape(Floats):
+class Tape(Wrapping):
     """Records a formula's steps. `tie` breaks ties as if the left side were greater (1) or less."""
 
     def __init__(self, base: Floats, tie: int = 0) -> None:
-        super().__init__()
-        self._base, self._tie = base, tie
+        super().__init__(base)
+        self._tie = tie
         self.steps: list[Traced] = []
 
     def step(
@@ -54,7 +51,7 @@ class Tape(Floats):
     ) -> Array:
         edges = [_Edge(*way) for way in ways if isinstance(way[0], Traced)]
         # A constant of a wrapping base is traced too, or its own operators would take over.
-        return Traced(self, value, edges) if edges or isinstance(value, Wrapped | Dual) else value
+        return Traced(self, value, edges) if edges or isinstance(value, Wrapped) else value
 
     def combine(self, step: Step, *operands: Any) -> Array:
         x, other = operands[0], operands[-1]
@@ -70,17 +67,8 @@ class Tape(Floats):
             return self.step(y, (x, lambda g: self._scattered(g, b, a.shape)))
         if step is operator.matmul:
             return self.step(y, *zip(operands, _product_pullbacks(a, b), strict=True))
-        if step is operator.pow and isinstance(other, Traced):
-            raise TypeError("an exponent must be a constant")
-        pullbacks: dict[Step, Sequence[Pullback]] = {
-            operator.neg: [lambda g: -g],
-            operator.add: [lambda g: g, lambda g: g],
-            operator.sub: [lambda g: g, lambda g: -g],
-            operator.mul: [lambda g: g * b, lambda g: g * a],
-            operator.truediv: [lambda g: g / b, lambda g: -(g / b) * y],
-            operator.pow: [lambda g: g * (a ** (b - 1) * b if b else 0)],
-        }
-        return self.step(y, *((p, f, True) for p, f in zip(operands, pullbacks[step])))  # noqa: B905
+        ways = zip(operands, partials(step, operands, a, b, y), strict=False)
+        return self.step(y, *((operand, pullback, True) for operand, pullback in ways))
 
     def _scattered(self, g: Array, index: Any, shape: tuple[int, ...]) -> Array:
         """The adjoint of indexing: `g` put back in its places, and 0 elsewhere."""
@@ -97,7 +85,7 @@ class Tape(Floats):
         if name == "abs" and isinstance(x, Traced):
             return self.where(x < 0, -x, x)
         y = self._base.apply(name, a)
-        return self.step(y, (x, lambda g: g * derivative(self._base, name, a, y), True))
+        return self.step(y, (x, lambda g: g * ELEMENTARY[name].slope(self._base, a, y), True))
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         y = self._base.where(condition, _value(a), _value(b))
@@ -130,16 +118,6 @@ class Tape(Floats):
         if isinstance(A, Traced):
             raise TypeError("m.singular_values has no derived gradient")
         return self._base.singular_values(A)
-
-    @property
-    def pi(self) -> Array:
-        return self._base.pi
-
-    def number(self, value: float) -> Array:
-        return self._base.number(value)
-
-    def array(self, values: Any) -> Array:
-        return self._base.array(values)
 
     def pulled_back(self, result: Array, w: Array, leaves: Sequence[Traced]) -> tuple[Array, ...]:
         """A branch not taken may hold NaN, so each adjoint goes with a mask of where it counts."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from spec.arithmetic import Array
 from verify.dtypes import Dtype
-from verify.oracle.arithmetics import FLOATS, Floats
+from verify.oracle.arithmetics import FLOATS, Floats, Wrapping
 from verify.oracle.wrapped import COMPARISONS, Step, Wrapped, transpose
 
 LONGEST_IN_ORDER = 2**17
@@ -33,10 +33,6 @@ def _pool(center: float, reach: float) -> Array:
 class Rounded(Wrapped):
     def __init__(self, m: "Rounding", value: Array) -> None:
         self._m, self.value = m, value
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return np.shape(self.value)
 
     def combine(self, step: Step, *operands: Any) -> Any:
         values = list(map(plain, operands))
@@ -75,7 +71,7 @@ def error_in_order(x: Array, dtype: Dtype, dither: float, terms: int) -> Array:
     return np.where(np.isfinite(error), error, 0) * size / dither
 
 
-class Rounding(Floats):
+class Rounding(Wrapping):
     """One run over `base`, in which each step is off by up to `gain` roundings of `dtype`.
 
     With `by_value`, the error depends on the number rounded, as a real one does. Equal entries then
@@ -91,9 +87,9 @@ class Rounding(Floats):
         by_value: bool = False,
         base: Floats = FLOATS,
     ) -> None:
-        super().__init__()
+        super().__init__(base)
         self._dtype, self._rng, self._gain = dtype, rng, gain
-        self._by_value, self._base = by_value, base
+        self._by_value = by_value
         self._unit = gain * max(dtype.unit_roundoff, _FINEST)
 
     def _noise(self, x: Array, center: float = 0, reach: float = 1) -> Array:
@@ -169,13 +165,3 @@ class Rounding(Floats):
 
     def singular_values(self, A: Array) -> Array:
         return self.rounded(self._base.singular_values(plain(A)))
-
-    @property
-    def pi(self) -> Array:
-        return self._base.pi
-
-    def number(self, value: float) -> Array:
-        return self._base.number(value)
-
-    def array(self, values: Any) -> Array:
-        return self._base.array(values)

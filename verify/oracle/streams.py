@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spec.arithmetic import Array
-from verify.oracle.arithmetics import Floats
+from verify.oracle.arithmetics import Wrapping
 from verify.oracle.rounding import BLOCK, plain
 from verify.oracle.wrapped import Step, Wrapped
 
@@ -50,12 +50,8 @@ def _mapped(step: Step, *operands: Any) -> Array:
     return Stream(stream.length, lambda start: step(*(block_of(x, start) for x in operands)))
 
 
-class Streams(Floats):
+class Streams(Wrapping):
     """Streams whose blocks are arrays of `base`."""
-
-    def __init__(self, base: Floats) -> None:
-        super().__init__()
-        self._base = base
 
     def apply(self, name: str, x: Array) -> Array:
         return _mapped(partial(self._base.apply, name), x)

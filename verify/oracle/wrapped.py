@@ -26,11 +26,12 @@ def transpose(x: Array) -> Array:
 class Wrapped:
     """Turns every operator into a call of `combine`."""
 
+    value: Array
     __array_ufunc__ = None  # makes NumPy arrays defer to the operators below
 
     @property
     def shape(self) -> tuple[int, ...]:
-        raise NotImplementedError
+        return tuple(getattr(self.value, "shape", ()))
 
     def combine(self, step: Step, *operands: Any) -> Any:
         raise NotImplementedError
