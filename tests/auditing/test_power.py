@@ -131,6 +131,11 @@ def test_attention_that_rounds_every_step_passes(dtype, sharpness):
     assert outcome("attention", [q, k, v], result, dtype=dtype) == "pass"
 
 
+def test_a_logarithm_of_a_rounded_quotient_passes():
+    p, q = np.float16([[[0, 1]], [[0.0674, 0.9326]]])
+    assert outcome("kl_divergence", [p, q], np.log(p[:, 1] / q[:, 1])) == "pass"
+
+
 HOPELESS = cast([[256, 258, 256, 256]], "bfloat16")
 
 

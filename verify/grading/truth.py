@@ -140,15 +140,17 @@ class Rule:
         return Allowance(allowed, lenient, trusted, residue, summing, *sure)
 
     def _sure(self, least: Array, moved: Array, scale: Array) -> tuple[Array, Array]:
-        """What the typical-error tests take over from the bound: its parts that do not grow with
-        the number of terms, at the accumulator's precision. A solver's are normwise, and would
-        hide a wrong small coefficient."""
+        """What the typical-error tests take over from the bound: the parts that do not grow with
+        the number of terms. The sensitivity counts at the accumulator's precision, and a solver's
+        not at all: it is normwise, and would hide a wrong small coefficient. A matrix problem's
+        scale counts at that precision too, since it may be far larger than the result."""
         case = self.case
         if not case.is_bounded:
             return least, scale
         finer = case.dtype.accumulator_roundoff / case.dtype.unit_roundoff
         sure = least if case.operation.is_solver else least + moved * finer
-        return sure, scale * (finer * self.per_rounding / self.per_scale)
+        leeway = scale * (1 - self.per_term / self.per_scale)
+        return sure, leeway * finer if case.operation.problems else leeway
 
     def _residue(self, true: Array, terms: Array) -> Array:
         """The rounding errors of a whole row's gradient, added up.

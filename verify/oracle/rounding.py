@@ -151,6 +151,8 @@ class Rounding(Wrapping):
     def apply(self, name: str, x: Array) -> Array:
         if not isinstance(x, Rounded):
             return self._base.apply(name, x)
+        if name == "log":  # log p - log q may be computed as log(p / q), whose quotient is rounded
+            x = self.rounded(x.value)
         y = self._base.apply(name, x.value)
         return Rounded(self, y) if name == "abs" else self.rounded(y)
 
