@@ -5,10 +5,12 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
-from spec.arithmetic import Array
 from verify.errors import unknown
 from verify.system.underflow import with_gradual_underflow
+
+Array = NDArray[Any]
 
 WORKING_LIMIT = 2.0**40
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 
 Verdict = Literal["pass", "warn", "fail"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "warn", "fail")
@@ -24,10 +24,10 @@ class Example:
     """
 
     inputs: tuple[Any, ...]
-    upstream: Array = None
-    got: Array = None
-    expected: Array = None
-    allowed: Array = None
+    upstream: Array | None = None
+    got: Array | None = None
+    expected: Array | None = None
+    allowed: Array | None = None
     argument: str | None = None
     index: tuple[int, ...] | None = None
     excess: float | None = None

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 
 _IN_FULL = 16
 """Up to this many entries are simply listed."""

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.diagnosis.conclusion import Investigator, conclude
-from verify.dtypes import DTYPES, Dtype, dtype_named
+from verify.dtypes import DTYPES, Array, Dtype, dtype_named
 from verify.errors import UsageError
 from verify.findings import AuditResult, Section
 from verify.grading.grader import Grader
@@ -111,7 +110,7 @@ def _blocks(batch: tuple[int, ...], size: int) -> Iterator[tuple[Array, Any]]:
 
 def _real(value: Any, name: str) -> Array:
     try:
-        array = as_numpy(value)
+        array: Array = as_numpy(value)
     except (TypeError, ValueError) as error:
         raise UsageError(f"Cannot read {name} as an array: {error}") from error
     if not is_real(array):
@@ -130,7 +129,7 @@ def checked_inputs(operation: Operation, inputs: Sequence[Any]) -> list[Any]:
     if not isinstance(inputs, list | tuple) or len(inputs) != len(operation.arguments):
         names = ", ".join(operation.arguments)
         raise UsageError(f"The inputs of {operation.name} must be a list: [{names}].")
-    args = [_real(x, name) for x, name in zip(inputs, operation.arguments, strict=True)]
+    args: list[Any] = list(map(_real, inputs, operation.arguments))
     first = args[0].shape
     if operation.acts_on_rows and not first:
         raise UsageError(f"{operation.name} needs rows, but its first input is a single number.")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.findings import Finding, Section
 from verify.grading.grader import Grader
 from verify.grading.ledger import CLEARLY_WRONG
@@ -66,7 +66,7 @@ class Controls:
 
     def _is_right(self, case: Case, mode: Mode = None) -> bool:
         got = self._subject(case, mode).got
-        return got is not None and self._grader(case, got).symptom.max() < Symptom.INVARIANT
+        return got is not None and int(self._grader(case, got).symptom.max()) < Symptom.INVARIANT
 
     def _with_history(self, finding: Finding, case: Case) -> Finding:
         """A reproducer starts with a fresh module, so it needs an earlier call that does harm."""
@@ -90,5 +90,5 @@ def _may_hold_narrow_constants(subject: Subject, finding: Finding) -> bool:
     """Whether a function that the caller imported is off in float64 by a rounding of float32."""
     if (subject.framework, finding.dtype) != ("jax", "float64") or finding.index is None:
         return False
-    got, true = finding.got[finding.index], finding.expected[finding.index]
+    got, true = (np.asarray(table)[finding.index] for table in (finding.got, finding.expected))
     return callable(subject.target.function) and bool(np.isclose(got, true, rtol=1e-6, atol=0))

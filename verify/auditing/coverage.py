@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.findings import Section
 from verify.operations.case import Case
 

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.diagnosis.conclusion import Investigator, conclude, finding
 from verify.diagnosis.hypotheses import diagnose_call
+from verify.dtypes import Array
 from verify.findings import Example, Finding, Section, Verdict
 from verify.grading.extent import Extent
 from verify.grading.grader import Grader
@@ -90,8 +90,8 @@ class Examination(Investigator):
                     break
             self.record(case, reply)
             self._reuse_the_shape(case, reply)
-            for observer in self._observers if reply.got is not None else ():
-                if not self.is_stopped:
+            for observer in self._observers:
+                if reply.got is not None and not self.is_stopped:
                     observer.see(case, reply.got)
             if self.is_stopped:
                 break
@@ -164,7 +164,7 @@ class Examination(Investigator):
         again = self.call(case)
         if again.error:
             self.note(case, again.error, _verdict_for(again.error, case))
-        elif not np.array_equal(again.got, reply.got, equal_nan=True):
+        elif again.got is not None and not np.array_equal(again.got, reply.got, equal_nan=True):
             kinds = np.append(kinds_of(first), kinds_of(self.ledger.record(case, again.got)))
             fails = any(KINDS[kind][1] == "fail" for kind in np.unique(kinds))
             error = CallError("nondeterministic", "The same call gave different answers.")

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.auditing.examination import FATAL
 from verify.diagnosis.conclusion import finding
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.findings import Example, Finding, Section, worst_of
 from verify.grading.truth import Rule, exact_truth, plain_truth
 from verify.operations.case import Case
@@ -130,8 +129,8 @@ def _faults(
     if expected is None or (got := call(case)) is None:
         return
     if np.isnan(value):
-        spoiled, meant = np.isnan(got).any(axis=1), np.isnan(expected).any(axis=1)
-        if (wrong := np.isnan(expected) & (meant & ~spoiled)[:, None]).any():
+        spoiled = np.isnan(got).any(axis=1, keepdims=True)
+        if (wrong := np.isnan(expected) & ~spoiled).any():
             summary = "A NaN in the input is swallowed: the result is an ordinary number."
             yield _Fault("swallowed-nan", summary, case, got, expected, wrong)
         if (wrong := np.isnan(got) & (np.arange(case.count) > 2)[:, None]).any():
@@ -165,6 +164,6 @@ def _limits(plain: Case, which: int, value: float) -> Array | None:
     near = exact_truth(_planted(plain, which, np.copysign(_LARGE, value))).high
     with np.errstate(invalid="ignore"):
         grows = np.isinf(limit.high) & (near * np.sign(limit.high) > 32)
-    defined = (grows | np.isclose(near, limit.high, 2.0**-24, 2.0**-24)).all(axis=1)
+    defined = np.all(grows | np.isclose(near, limit.high, 2.0**-24, 2.0**-24), 1, keepdims=True)
     defined[3:] = False
-    return np.where(defined[:, None], limit.high, np.nan) if defined.any() else None
+    return np.where(defined, limit.high, np.nan) if defined.any() else None

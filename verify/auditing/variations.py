@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.auditing.examination import Examination
+from verify.dtypes import Array
 from verify.findings import VERDICTS, Finding, Section, worst_of
 from verify.grading.grader import Grader
 from verify.grading.judgments import Judgment
@@ -59,11 +59,12 @@ class _Variation(Examination):
         self.accepted[name] = None
         if reply.error and not (reply.error.kind == "changed-input" and changes_any):
             self.note(case, reply.error, "fail")
-        is_new = reply.got is not None and not np.array_equal(reply.got, plain, equal_nan=True)
-        if is_new and self._is_worse(self.ledger.grader(case, reply.got), plain):
+        if reply.got is None or np.array_equal(reply.got, plain, equal_nan=True):
+            return
+        if self._is_worse(self.ledger.grader(case, reply.got), plain):
             self.ledger.record(case, reply.got)
 
-    def _is_worse(self, judgment: Judgment, plain: Array = None) -> bool:
+    def _is_worse(self, judgment: Judgment, plain: Array | None = None) -> bool:
         case = judgment.case
         if not _level(judgment):
             return False
@@ -161,14 +162,14 @@ class Layouts(_Variation):
             return
         if self._compilations >= len(LAYOUTS):  # each layout was sent, and each costs seconds
             return
-        plain, compiled_before = got, self.subject.compilations
-        if operation.acts_on_rows and len(shape) == 2 and case.count > _ROWS:
-            case, plain = case.take(np.arange(_ROWS)), None
+        compiled_before = self.subject.compilations
+        if is_cut := operation.acts_on_rows and len(shape) == 2 and case.count > _ROWS:
+            case = case.take(np.arange(_ROWS))
         if self._seen and case.size > (_LARGEST_PROBLEM if operation.problems else _LARGEST_ARRAY):
             return
         one_by_one = len(shape) > 1 and all(rank == 1 for rank, _ in self._seen)
         self._seen.add(key)
-        plain = self._plain(case) if plain is None else plain
+        plain = self._plain(case) if is_cut else got
         for varied in _laid_out(case, one_by_one):
             layout = varied.strides.partition(" ")[0]
             valid = varied.judgeable & varied.in_working_range & self.contract.admits(varied)
@@ -178,7 +179,7 @@ class Layouts(_Variation):
                     self.compare(varied, twin, layout)
         self._compilations += self.subject.compilations - compiled_before
 
-    def _plain(self, case: Case) -> Array:
+    def _plain(self, case: Case) -> Array | None:
         reply = self.subject(replace(case, strides=CONTIGUOUS))
         return None if reply.error else reply.got
 
@@ -219,6 +220,6 @@ def _repeating(case: Case, names: list[str]) -> Case:
     args = tuple(
         repeated(x) if n in names else x for n, x in zip(arguments, case.args, strict=True)
     )
-    if last in names:
+    if case.upstream is not None and last in names:
         case = replace(case, upstream=np.full_like(case.upstream, case.upstream.flat[0]))
     return replace(case, args=args)

@@ -8,8 +8,8 @@ from hashlib import blake2b
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.diagnosis import probes
+from verify.dtypes import Array
 from verify.grading.extent import Extent
 from verify.grading.judgments import Judgment
 from verify.grading.ledger import Observation

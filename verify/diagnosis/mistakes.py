@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -308,7 +308,7 @@ def across_rows(case: Case) -> Iterator[Model]:
 
 
 def _along(axis: int, case: Case) -> Array:
-    inputs = [*case.inputs(), case.upstream_input()]
+    inputs: list[Any] = [*case.inputs(), case.upstream_input()]
     axis = min(axis, inputs[0].ndim - 1)
     *moved, upstream = (np.swapaxes(x, axis, -1) if np.ndim(x) else x for x in inputs)
     table = evaluated(Case.from_inputs(case.operation, case.dtype, moved, upstream))

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.operations.case import Case
 from verify.operations.operation import Domain
 
@@ -42,7 +42,7 @@ def random(like: Case, batch: tuple[int, ...], length: int) -> Case:
         if domain is Domain.SCALAR:
             return old
         if domain is Domain.LABEL:
-            return rng.integers(0, length, (shape[0], 1)) == np.arange(length)
+            return np.asarray(rng.integers(0, length, (shape[0], 1)) == np.arange(length))
         if domain is Domain.DISTRIBUTION:
             return rng.dirichlet(np.full(length, 3.0), shape[0])
         return rng.uniform(0.1, 0.9, shape) if domain is Domain.UNIT else rng.normal(0, 1.5, shape)
@@ -117,7 +117,7 @@ def _sharpened(case: Case, p: Array) -> Array:
     """Later rows get ever smaller probabilities, and then zeros."""
     powers = (p / p.max(axis=1, keepdims=True)) ** (1 + np.arange(len(p))[:, None] ** 2 / 8)
     powers[powers < case.length * case.dtype.working_range[0]] = 0
-    return powers / powers.sum(axis=1, keepdims=True)
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def stretched(case: Case, length: int) -> Case:
@@ -129,7 +129,7 @@ def stretched(case: Case, length: int) -> Case:
             return table
         if domain is Domain.LABEL:
             place = table.argmax(axis=1, keepdims=True) / max(case.length - 1, 1)
-            return np.rint(place * (length - 1)) == np.arange(length)
+            return np.asarray(np.rint(place * (length - 1)) == np.arange(length))
         new = table[:, columns]
         is_distribution = domain is Domain.DISTRIBUTION
         return case.dtype.round(new / new.sum(axis=1, keepdims=True)) if is_distribution else new
@@ -194,4 +194,4 @@ def cut(case: Case, group: Axes, kept: slice) -> Case | None:
         return None
     if case.upstream is None:
         return new
-    return replace(new, upstream=case.upstream[(0, *map(slice, shape))][None])
+    return replace(new, upstream=case.upstream[0][tuple(map(slice, shape))][None])

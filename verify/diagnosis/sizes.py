@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.diagnosis import probes
 from verify.diagnosis.evidence import CONTRAST, Evidence, Explanation, Role, always, listed
+from verify.dtypes import Array
 from verify.grading.extent import Extent
 from verify.grading.judgments import Judgment, may_be_pivots
 

@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.diagnosis.evidence import CONTRAST, Evidence, Explanation, Role, always, listed
 from verify.diagnosis.probes import ELEMENTS, changed
-from verify.dtypes import DTYPES
+from verify.dtypes import DTYPES, Array
 from verify.grading.judgments import Judgment
 from verify.operations.case import Case
 from verify.operations.operation import Domain, Layout
@@ -171,7 +170,7 @@ def _cure(e: Evidence, clause: str, change: Callable[[Case], Case]) -> Explanati
 def _entries(e: Evidence) -> Array:
     """The unmasked entries of the first argument."""
     first = e.case.args[0][0]
-    return first[~np.broadcast_to(e.case.masks(first, e.case.operation.domains[0]), first.shape)]
+    return np.delete(first, np.flatnonzero(e.case.masks(first, e.case.operation.domains[0])))
 
 
 def _is_free(e: Evidence) -> bool:

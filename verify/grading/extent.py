@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.operations.case import Case
 
 _NARROWEST_BAND = 16

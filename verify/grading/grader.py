@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.errors import positive_number
 from verify.grading.judgments import Judgment, excused, grade
 from verify.grading.truth import Rule, Truth, exact_truth, plain_truth, screened_truth
@@ -114,6 +114,6 @@ class Grader:
         items = np.flatnonzero(shaky & (judgment.excess > 1) & (judgment.symptom < Symptom.NAN))
         if not items.size:
             return judgment
-        rule, truth = self.rule(case.take(items)), Truth(truth.high[items], truth.low[items])
+        rule, truth = self.rule(case.take(items)), Truth(*(np.take(t, items, 0) for t in truth))
         allowance = rule.allowance(truth.high, wide=True)
         return judgment.updated(items, grade(rule, got[items], truth, allowance, 1))

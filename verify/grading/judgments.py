@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.grading.simulation import tightened
 from verify.grading.truth import Allowance, Rule, Truth
 from verify.judging.judge import Symptom, judge, symptoms
@@ -36,7 +36,7 @@ class Judgment:
     def take(self, items: Array) -> "Judgment":
         return Judgment(self.case.take(items), *(table[items] for table in self._tables()))
 
-    def updated(self, items: Array, other: "Judgment") -> "Judgment":
+    def updated(self, items: Array | list[int], other: "Judgment") -> "Judgment":
         """With the listed items as `other` judged them."""
         tables = [np.array(table) for table in self._tables()]
         for table, new in zip(tables, other._tables(), strict=True):
@@ -107,10 +107,10 @@ def may_be_pivots(case: Case, entries: Array) -> Array:
         for x in case.args[: case.operation.differentiated]
     ]
     few = 8 * np.count_nonzero(entries, axis=1) <= entries.shape[1]
-    return few & entries.any(axis=1) & np.all(np.hstack(records), axis=1, where=entries)
+    return np.asarray(few & entries.any(axis=1) & np.all(np.hstack(records), axis=1, where=entries))
 
 
-def _over_residue(case: Case, error: Array, lenient: Array, residue: Array) -> Array:
+def _over_residue(case: Case, error: Array, lenient: Array, residue: Array | float) -> Array:
     """For each item, the errors beyond `lenient` as a multiple of the residue, if it applies."""
     beyond = error > lenient
     return np.where(may_be_pivots(case, beyond), error.sum(axis=1, where=beyond) / residue, np.inf)
@@ -119,19 +119,19 @@ def _over_residue(case: Case, error: Array, lenient: Array, residue: Array) -> A
 def broken_invariants(rule: Rule, got: Array) -> dict[str, Array]:
     """For the statement of each invariant, which items break it."""
     case = rule.case
-    upstream, args = (() if case.upstream is None else (case.upstream,)), case.args
+    upstream = () if case.upstream is None else (case.upstream,)
+    args = (got, rule.slack, case.dtype.floor, *upstream, *case.args)
     invariants = case.operation.gradient_invariants if upstream else case.operation.invariants
     with np.errstate(all="ignore"):
         return {
-            statement: ~np.reshape(
-                holds(got, rule.slack, case.dtype.floor, *upstream, *args), (case.count, -1)
-            ).all(axis=1)
+            statement: np.logical_not(np.reshape(holds(*args), (case.count, -1)).all(axis=1))
             for statement, holds in invariants
         }
 
 
 def _invariants_hold(rule: Rule, got: Array) -> Array:
-    return ~np.any([np.zeros(len(got), bool), *broken_invariants(rule, got).values()], axis=0)
+    broken = broken_invariants(rule, got).values()
+    return np.asarray(~np.any([np.zeros(len(got), bool), *broken], axis=0))
 
 
 def excused(judgment: Judgment, items: Array) -> Judgment:

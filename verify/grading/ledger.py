@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.findings import VERDICTS, Samples
 from verify.grading.extent import Extent
 from verify.grading.grader import Grader

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.findings import Finding, Section, worst_of
 from verify.grading.grader import Grader
 from verify.grading.simulation import FIRST_LOOK, entry, narrowed
@@ -97,7 +96,8 @@ def _blocks(
             is_sure = (np.abs(block.error) <= allowance.sure).all()
             met = allowance.sure if is_sure else block.limits.allowed
             finest = resolution(true, block.limits.for_scaling)
-            count.add(case.dtype, true, block.error, met, finest, (block.excess > 1).any(axis=1))
+            wrong = np.asarray((block.excess > 1).any(axis=1))
+            count.add(case.dtype, true, block.error, met, finest, wrong)
             yield start, block
 
 
@@ -114,18 +114,17 @@ def _tightened(
     return narrowed(rule.case, allowance.limits, slice(None), typical)
 
 
-def _simulated(case: Case, row: list[Any], seed: int) -> Array:
+def _simulated(case: Case, row: list[Any], seed: int) -> Any:
     base = Rounding(case.dtype, np.random.default_rng(seed), by_value=True)
-    return case.operation.results(
-        Streams(base), None, _streamed(case, row, entry(case, base, seed))
-    )[0]
+    args = _streamed(case, row, entry(case, base, seed))
+    return case.operation.results(Streams(base), None, args)[0]
 
 
 def _widened(x: Array, start: int) -> Array:
     return x[None, start : start + BLOCK].astype(np.float64)
 
 
-def _streamed(case: Case, row: list[Any], entered: Callable[[Array], Array]) -> list[Any]:
+def _streamed(case: Case, row: list[Any], entered: Callable[[Array], object]) -> list[Any]:
     length = len(row[0])
 
     def stream(x: Any, domain: Domain) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.grading.truth import Allowance, Rule
 from verify.judging.power import COARSE, resolution
 from verify.judging.typical import Limits, Spread, rms
@@ -65,7 +65,8 @@ def _drift(case: Case) -> Array:
     x = np.where(case.masks(case.args[0], case.operation.domains[0]), 0, case.args[0])
     d = x - x.mean(axis=1, keepdims=True)
     running = np.cumsum(d, axis=1) / np.arange(1, case.length + 1)
-    return np.nan_to_num(np.abs(running).sum(axis=1) / np.abs(d).sum(axis=1), posinf=0)[:, None]
+    share: Array = np.abs(running).sum(axis=1) / np.abs(d).sum(axis=1)
+    return np.nan_to_num(share, posinf=0)[:, None]
 
 
 def narrowed(case: Case, bound: Limits, items: Any, typical: Iterable[Array]) -> Limits:
@@ -139,7 +140,7 @@ def _run(case: Case, base: Floats, seed: int, gain: float) -> Array:
     return case.table([plain(result) for result in _results(case, m, entry(case, m, seed))])
 
 
-def entry(case: Case, m: Rounding, seed: int) -> Callable[[Array], Array]:
+def entry(case: Case, m: Rounding, seed: int) -> Callable[[Array], Rounded]:
     """How an argument enters a run. It is disturbed unless a bound's sensitivity allows for that,
     and only in every other run, since it can change which entry wins."""
     if seed % 2 or (case.is_bounded and not case.operation.is_solver):
@@ -147,7 +148,7 @@ def entry(case: Case, m: Rounding, seed: int) -> Callable[[Array], Array]:
     return partial(m.given, normwise=case.operation.is_solver)
 
 
-def _results(case: Case, m: Floats, entered: Callable[[Array], Array] = plain) -> tuple[Array, ...]:
+def _results(case: Case, m: Floats, entered: Callable[[Array], object] = plain) -> tuple[Any, ...]:
     upstream, args = case.operands(m)
     pairs = zip(args, case.operation.domains, strict=True)
     args = [entered(x) if domain.is_float_array else x for x, domain in pairs]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.judging.typical import Limits
 from verify.operations.case import Case
 from verify.operations.operation import Bound, as_tuple
@@ -17,7 +17,7 @@ class Truth(NamedTuple):
     """The true results are `high + low`. NaN stands for a result that is not known."""
 
     high: Array
-    low: Array = 0.0
+    low: Array | float = 0.0
 
 
 class Allowance(NamedTuple):
@@ -31,7 +31,7 @@ class Allowance(NamedTuple):
     allowed: Array
     lenient: Array
     trusted: Array
-    residue: Array
+    residue: Array | float
     summing: Array
     sure: Array
     leeway: Array
@@ -104,13 +104,13 @@ class Rule:
         return roundings + self.per_term * self.case.is_bounded
 
     @property
-    def floor(self) -> Array:
+    def floor(self) -> Array | float:
         """A flushed intermediate is multiplied by the upstream afterward."""
         case = self.case
         if case.upstream is None:
             return case.dtype.floor
         largest = np.abs(case.upstream).reshape(case.count, -1).max(axis=1, keepdims=True)
-        return case.dtype.floor * np.maximum(largest, 1)
+        return np.asarray(case.dtype.floor * np.maximum(largest, 1))
 
     def allowance(self, true: Array, *, wide: bool = False) -> Allowance:
         """With `wide` the bound is evaluated in Arb, where nothing overflows or underflows."""
@@ -135,9 +135,9 @@ class Rule:
         if not usable.all():
             allowed, lenient = np.where(usable, allowed, least), np.where(usable, lenient, least)
             moved, scale, summing = (np.where(usable, x, 0) for x in (moved, scale, summing))
-        trusted, residue = (usable | ~finite).all(axis=1), self._residue(results, terms)
+        trusted = np.asarray((usable | ~finite).all(axis=1))
         sure = self._sure(least, moved, scale) if self.case.terms_summed else (allowed, scale)
-        return Allowance(allowed, lenient, trusted, residue, summing, *sure)
+        return Allowance(allowed, lenient, trusted, self._residue(results, terms), summing, *sure)
 
     def _sure(self, least: Array, moved: Array, scale: Array) -> tuple[Array, Array]:
         """What the typical-error tests take over from the bound: the parts that do not grow with
@@ -152,7 +152,7 @@ class Rule:
         leeway = scale * (1 - self.per_term / self.per_scale)
         return sure, leeway * finer if case.operation.problems else leeway
 
-    def _residue(self, true: Array, terms: Array) -> Array:
+    def _residue(self, true: Array, terms: Array) -> Array | float:
         """The rounding errors of a whole row's gradient, added up.
 
         Stable code shifts or scales a row by one of its entries, such as the largest. Autodiff then

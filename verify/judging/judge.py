@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.findings import Example, Finding, Verdict
 from verify.judging.typical import Limits
 

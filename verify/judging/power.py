@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.findings import Section
 
 COARSE = {16: 2.0**-4, 32: 2.0**-11, 64: 2.0**-11}
@@ -17,7 +16,7 @@ _LARGEST_ERROR = 1 / 4
 def resolution(truth: Array, limit: Array) -> Array:
     """For each row, the smallest relative error of scale that would put an entry over its limit."""
     with np.errstate(all="ignore"):
-        return np.fmin.reduce(limit / np.where(np.isinf(truth), 0, np.abs(truth)), axis=1)
+        return np.asarray(np.fmin.reduce(limit / np.where(np.isinf(truth), 0, abs(truth)), axis=1))
 
 
 @dataclass

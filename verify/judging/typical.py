@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 
 ENTRY_LIMIT = 16
 """In spreads. One rounding is under 2, and a sum of many is near normal, so this leaves room for
@@ -36,14 +35,14 @@ def rms(x: Array, axis: int = -1) -> Array:
         return np.abs(x)
     size = np.abs(x).max(axis=axis, keepdims=True)
     unit = np.where(size > 0, size, 1)
-    return size * np.sqrt(np.mean(np.square(x / unit), axis=axis, keepdims=True))
+    return np.asarray(size * np.sqrt(np.mean(np.square(x / unit), axis=axis, keepdims=True)))
 
 
 def bias(error: Array, truth: Array) -> Array:
     """For each row, the b for which b × truth is nearest to the error. It is 0 for a zero truth."""
     size = rms(truth)
     unit = np.where(size > 0, size, np.inf)
-    return np.mean(error / unit * (truth / unit), axis=-1, keepdims=True)
+    return np.asarray(np.mean(error / unit * (truth / unit), axis=-1, keepdims=True))
 
 
 class Spread(NamedTuple):
@@ -76,7 +75,7 @@ class Spread(NamedTuple):
     def scaled(self, factor: float) -> "Spread":
         return self._replace(entries=self.entries * factor, bias=self.bias * factor)
 
-    def limit(self, error: Array, truth: Array, sure: Array = 0.0) -> Array:
+    def limit(self, error: Array, truth: Array, sure: Array | float = 0.0) -> Array:
         """The error allowed in each entry, for errors in the pattern of the signed `error`.
 
         Some entry is over its limit exactly if the row fails one of three tests: of each entry, of
@@ -90,9 +89,10 @@ class Spread(NamedTuple):
         beyond = np.abs(bias(error, truth)) - bias(np.copysign(sure, truth), truth)
         by_bias = BIAS_LIMIT * self.bias / np.maximum(beyond, 0)
         largest = z.max(axis=-1, keepdims=True)
-        return sure + self.entries * np.fmin(ENTRY_LIMIT, largest * np.fmin(by_rms, by_bias))
+        spreads = np.fmin(ENTRY_LIMIT, largest * np.fmin(by_rms, by_bias))
+        return np.asarray(sure + self.entries * spreads)
 
-    def resolution(self, truth: Array, sure: Array = 0.0) -> Array:
+    def resolution(self, truth: Array, sure: Array | float = 0.0) -> Array:
         """For each row, an error of scale that just fails the entry test or the bias test."""
         by_entry = np.fmin.reduce((sure + ENTRY_LIMIT * self.entries) / np.abs(truth), axis=-1)
         by_bias = BIAS_LIMIT * self.bias + bias(np.copysign(sure, truth), truth)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.operations.operation import Domain, Layout, Operation, users_code
 from verify.oracle.arithmetics import Floats
 
@@ -29,7 +28,7 @@ class Case:
     dtype: Dtype
     args: tuple[Any, ...]
     batch: tuple[int, ...]
-    upstream: Array = None
+    upstream: Array | None = None
     is_users_data: bool = False
     strides: str = "contiguous"
     by_bound_alone: bool = False
@@ -118,7 +117,7 @@ class Case:
 
         return tuple(map(shaped, self.args, self.operation.domains))
 
-    def upstream_input(self) -> Array:
+    def upstream_input(self) -> Array | None:
         return None if self.upstream is None else self.upstream.reshape(self.value_shape)
 
     def _shape_of(self, array: Array) -> tuple[int, ...]:
@@ -140,10 +139,10 @@ class Case:
             return (self.value_shape,)
         return tuple(map(self._shape_of, self.args[: self.operation.differentiated]))
 
-    def operands(self, m: Floats) -> tuple[Array, list[Any]]:
+    def operands(self, m: Floats) -> tuple[Any, list[Any]]:
         """The upstream and the arguments, as a formula over `m` takes them."""
 
-        def lifted(array: Array) -> Array:
+        def lifted(array: Array) -> Any:
             array = array[0] if self.operation.problems else array
             return array if array.dtype == bool else m.array(array)
 
@@ -163,7 +162,7 @@ class Case:
             list(map(np.reshape, parts, self.result_shapes)) if self.operation.problems else parts
         )
 
-    def masks(self, array: Array, domain: Domain) -> Array:
+    def masks(self, array: Array, domain: Domain) -> Array | np.bool_:
         """The logits of -inf, the most negative number, or below the working range beside one
         that is not, such as -1e30."""
         if domain is not Domain.LOGITS:
@@ -177,7 +176,7 @@ class Case:
         found = np.zeros(self.count, bool)
         for array, domain in self.arrays():
             if domain is Domain.LOGITS:
-                found |= self.masks(array, domain).any(axis=1)
+                found |= np.any(self.masks(array, domain), axis=1)
         return found
 
     @cached_property
@@ -191,7 +190,8 @@ class Case:
         """For each item, the largest unmasked |x| of its unbounded arguments, or of all."""
         unbounded = [domain.is_unbounded for _, domain in self.arrays()]
         sizes = zip(self._magnitudes, unbounded, strict=True)
-        return np.max([s.max(axis=1) for s, free in sizes if free or not any(unbounded)], axis=0)
+        largest = [s.max(axis=1) for s, free in sizes if free or not any(unbounded)]
+        return np.asarray(np.max(largest, axis=0))
 
     @cached_property
     def condition(self) -> float:
@@ -206,7 +206,7 @@ class Case:
     def in_working_range(self) -> Array:
         low, high = self.dtype.working_range
         inside = [((s == 0) | (s >= low) & (s <= high)).all(axis=1) for s in self._magnitudes]
-        return np.all(inside, axis=0) & self._has_full_rank
+        return np.asarray(np.all(inside, axis=0) & self._has_full_rank)
 
     @property
     def is_binding(self) -> Array:
@@ -252,10 +252,10 @@ class Case:
         if domain is Domain.LOGITS:
             # A row of finite masks alone is ambiguous: it may mean "uniform" or "nothing".
             largest = rows.max(axis=1)
-            return (largest < np.inf) & (largest != -self.dtype.largest)
+            return np.asarray((largest < np.inf) & (largest != -self.dtype.largest))
         valid = np.isfinite(rows) if domain is Domain.REAL else (rows >= 0) & (rows <= 1)
         if domain is not Domain.DISTRIBUTION:
-            return valid.all(axis=1)
+            return np.asarray(valid.all(axis=1))
         dtype = self.dtype
         slack = dtype.budget * dtype.unit_roundoff + self.length * dtype.accumulator_roundoff
-        return valid.all(axis=1) & (np.abs(rows.sum(axis=1) - 1) <= slack)
+        return np.asarray(valid.all(axis=1) & (np.abs(rows.sum(axis=1) - 1) <= slack))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.errors import UsageError, whole_number
 from verify.operations.case import Case
 from verify.operations.operation import Layout, Operation

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 
 Generator = np.random.Generator
 Problems = Iterator[tuple[Any, ...]]

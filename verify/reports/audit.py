@@ -166,7 +166,7 @@ def describe(example: Example, finding: Finding) -> Iterator[str]:
     if example.got is None or example.index is None:
         return
     tables = (example.got, example.expected, example.allowed)
-    got, true, allowed = (float(table[example.index]) for table in tables)
+    got, true, allowed = (float(np.asarray(table)[example.index]) for table in tables)
     which = f" at {list(example.index)}" if np.size(example.got) > 1 else ""
     which += f" in {example.argument}" if example.argument and len(finding.arguments) > 1 else ""
     digits = 17 if dtype.bits == 64 else 9 if dtype.bits == 32 else 6

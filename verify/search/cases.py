@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.operations.case import Case
 from verify.operations.contract import Contract
 from verify.operations.operation import Domain, Layout, Operation, users_code
@@ -78,7 +77,7 @@ def cases(
 
 def _completed(operation: Operation, source: Source, first: Array, batch: Shape, turn: int) -> Case:
     """The case with this first argument, and the others drawn to suit it."""
-    args = [first]
+    args: list[Array | float] = [first]
     for name, domain in list(operation.arguments.items())[1:]:
         if domain is Domain.SCALAR:
             args.append(source.contract.scalars.get(name, _SCALARS[turn % len(_SCALARS)]))

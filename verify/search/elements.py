@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.operations.operation import Domain
 from verify.search.source import Shape, Source
 
@@ -34,7 +34,7 @@ def batches(source: Source, domain: Domain, count: int) -> Iterator[tuple[Array,
     """
     rng, dtype = source.rng, source.dtype
 
-    def column(values: Array, drawn_from: Source = source) -> Array:
+    def column(values: Array | list[Any], drawn_from: Source = source) -> Array:
         table = np.reshape(values, (-1, 1))
         return drawn_from.settled(table if domain.is_unbounded else np.abs(table) % 1, domain)
 

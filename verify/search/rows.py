@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.operations.operation import Domain
 from verify.search.source import Shape, Source
 
-Pattern = Callable[[Source, Shape], Array]
+Pattern = Callable[[Source, Shape], Array | float]
 
 
 def _noise(source: Source, shape: Shape) -> Array:
@@ -21,7 +21,7 @@ def _ramp(source: Source, shape: Shape) -> Array:
 
 
 def _one_hot(source: Source, shape: Shape) -> Array:
-    return np.arange(shape[1]) == source.rng.integers(0, shape[1], (shape[0], 1))
+    return np.asarray(np.arange(shape[1]) == source.rng.integers(0, shape[1], (shape[0], 1)))
 
 
 def _spike_height(length: int) -> float:
@@ -133,7 +133,8 @@ def _hidden(source: Source, shape: Shape) -> Array:
         return np.arange(shape[1]) < shape[1] * 7 // 8
     position, kept = np.arange(shape[1]), source.rng.integers(0, shape[1], (shape[0], 1))
     scattered = source.rng.random(shape) < 0.5
-    hidden = source.mixed(position < kept, position > kept, scattered, True) & (position != kept)
+    hidden = source.mixed(position < kept, position > kept, scattered, True)
+    hidden &= position != kept
     hidden[:1] = position < shape[1] * 7 // 8
     return hidden
 
@@ -198,4 +199,4 @@ def _labels(source: Source, logits: Array) -> Array:
     loser = np.where(masked, np.inf, logits).argmin(axis=1)
     choices = (logits.argmax(axis=1), loser, any_open, any_open)
     labels = source.mixed(*(choice[:, None] for choice in choices), logits.shape[1] - 1)
-    return labels == np.arange(logits.shape[1])
+    return np.asarray(labels == np.arange(logits.shape[1]))

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.operations.case import Case
 from verify.operations.operation import Domain
 
@@ -22,8 +23,8 @@ class Shrinker:
         self._fails, self._admits, self._calls = fails, admits, calls
 
     def _accepts(self, old: Case, new: Case) -> bool:
-        same = new.batch == old.batch and np.array_equal(new.upstream, old.upstream)
-        if self._calls <= 0 or (same and all(map(np.array_equal, new.args, old.args))):
+        arrays: list[Any] = [(case.upstream, *case.args) for case in (old, new)]
+        if self._calls <= 0 or (new.batch == old.batch and all(map(np.array_equal, *arrays))):
             return False
         if not self._admits(new):
             return False
@@ -99,9 +100,9 @@ def _to_digits(digits: int, rounding: Callable[[Array], Array], x: Array) -> Arr
     exponent = np.floor(np.log10(np.where(x == 0, 1, np.abs(x)))) - digits + 1
     mantissa = np.copysign(rounding(np.abs(x) / 10.0**exponent), x)
     if x.size > 64:
-        return mantissa * 10.0**exponent
+        return np.asarray(mantissa * 10.0**exponent)
     decimals = np.vectorize(lambda m, e: float(f"{m:.0f}e{e:.0f}") if np.isfinite(m) else m)
-    return decimals(mantissa, exponent)
+    return np.asarray(decimals(mantissa, exponent))
 
 
 def _roundings(case: Case) -> Iterator[Change]:
@@ -124,6 +125,7 @@ def _unit_upstream(case: Case) -> Case:
 
 
 def _round_upstream(case: Case) -> Case:
+    assert case.upstream is not None
     return replace(case, upstream=np.copysign(np.ceil(np.abs(case.upstream)), case.upstream))
 
 
@@ -172,7 +174,7 @@ _PICKS: tuple[Callable[[int], slice], ...] = (
 def _columns(pick: Callable[[int], slice], case: Case) -> Case:
     kept = pick(case.length)
 
-    def cut(table: Array) -> Array:
+    def cut(table: Any) -> Any:
         if not isinstance(table, np.ndarray) or table.shape[1] < case.length:
             return table
         part = table[:, kept].copy()

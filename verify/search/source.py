@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import Dtype
+from verify.dtypes import Array, Dtype
 from verify.operations.contract import Contract
 from verify.operations.operation import Domain
 
@@ -26,7 +25,7 @@ class Source:
     def signs(self, shape: Shape) -> Array:
         return self.rng.integers(0, 2, shape) * 2.0 - 1
 
-    def mixed(self, *choices: Array) -> Array:
+    def mixed(self, *choices: Array | float) -> Array:
         """Each row from one of the choices, at random."""
         tables = np.broadcast_arrays(*choices)
         return np.choose(self.rng.integers(0, len(tables), (len(tables[0]), 1)), tables)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.operations.case import Case
 
 CONTIGUOUS = "contiguous"

@@ -9,8 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 import reference
-from spec.arithmetic import Array
-from verify.dtypes import DTYPES
+from verify.dtypes import DTYPES, Array
 from verify.errors import UsageError, positive_number, unknown
 from verify.operations.case import Case
 from verify.operations.operation import Operation
@@ -89,7 +88,7 @@ class CallError:
 class Reply:
     """`got` is a float64 table with a row for each item, or None if nothing usable came back."""
 
-    got: Array = None
+    got: Array | None = None
     error: CallError | None = None
     dtype: str | None = None
 

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from spec.arithmetic import Array
 from verify.auditing.accuracy import checked_inputs, record_in_blocks, value_shape
 from verify.auditing.audits import blind_spots
 from verify.auditing.exchange import tensors
@@ -13,6 +12,7 @@ from verify.auditing.exchange.exporting import stored_type
 from verify.auditing.exchange.manifest import Manifest, is_inputs, manifest_of
 from verify.auditing.exchange.tensors import CODES, File
 from verify.diagnosis.conclusion import conclude
+from verify.dtypes import Array
 from verify.errors import UsageError
 from verify.findings import AuditResult, Section
 from verify.grading.grader import Grader

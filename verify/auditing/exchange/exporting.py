@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.auditing.audits import chosen_operation
 from verify.auditing.exchange import tensors
 from verify.auditing.exchange.manifest import Manifest, source_of
-from verify.dtypes import Dtype, dtype_named
+from verify.dtypes import Array, Dtype, dtype_named
 from verify.errors import UsageError, whole_number
 from verify.operations.contract import Contract
 from verify.operations.operation import Domain, Operation

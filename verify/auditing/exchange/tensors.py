@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.errors import UsageError
 from verify.system.files import write_whole
 

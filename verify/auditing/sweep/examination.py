@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.auditing.examination import FATAL, Examination, Observer
 from verify.auditing.sweep.screen import Question
 from verify.auditing.sweep.spans import FLOAT32, Span, evenly_spaced, spans_between
 from verify.auditing.sweep.tally import CALL, Tally, answer, inputs_of, rank
 from verify.auditing.sweep.workers import tallies
+from verify.dtypes import Array
 from verify.errors import UsageError, whole_number
 from verify.findings import Peak, Section
 from verify.judging.judge import KINDS
@@ -226,6 +226,6 @@ class Sweep(Examination):
                     break
 
 
-def _table(got: Array) -> Array:
+def _table(got: Array | float) -> Array:
     with np.errstate(all="ignore"):
         return np.asarray(got, np.float64).reshape(-1, 1)

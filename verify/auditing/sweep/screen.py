@@ -6,14 +6,14 @@ bulk. The judge checks some of each such count, so a bulk count never decides a 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.auditing.sweep.spans import FLOAT32, Span
+from verify.dtypes import Array
 from verify.grading.grader import Grader
 from verify.grading.judgments import broken_invariants
 from verify.grading.truth import screened_truth
@@ -44,7 +44,7 @@ class Question:
     check: str
     grader: Grader
 
-    def case(self, x: Array) -> Case:
+    def case(self, x: Array | float) -> Case:
         column = np.asarray(x, np.float64).reshape(-1, 1)
         ones = _ONES[: len(column)] if len(column) <= BLOCK else np.ones_like(column)
         upstream = ones if self.check == "gradient" else None
@@ -78,12 +78,11 @@ class Bulk(NamedTuple):
     others: int
 
 
-@dataclass
-class Sifted:
+class Sifted(NamedTuple):
     """What is not cleared in a block. `suspects` are positions in the call, to be judged."""
 
-    suspects: Array = None
-    bulks: list[Bulk] = field(default_factory=list)
+    suspects: Array
+    bulks: list[Bulk]
 
 
 @dataclass(eq=False)
@@ -118,7 +117,7 @@ class Screen:
         sure = rule.per_rounding * size + FLOAT32.floor
         ratio, ulps = error / sure, in_ulps(error, size)
         suspect = ~(ratio <= min(self.largest * _TIE, 1 / _DOUBT))
-        sifted = Sifted()
+        bulks = []
         if np.count_nonzero(suspect) > _FEW:
             low, high = self._stretches[start // BLOCK]
             contends = _contenders(ratio, self.largest, low, high)
@@ -127,7 +126,7 @@ class Screen:
                 shows &= ~contends
                 if (count := int(np.count_nonzero(shows))) > _FEW:
                     picks = _representatives(shows, ratio, ulps)
-                    sifted.bulks.append(Bulk(kind, start + picks, count - len(picks)))
+                    bulks.append(Bulk(kind, start + picks, count - len(picks)))
                     suspect &= ~shows
                     ulps[shows] = -1
         if self.question.has_invariants:
@@ -136,8 +135,7 @@ class Screen:
         ulps[suspect] = -1
         furthest = ulps.argmax()
         suspect[furthest] |= ulps[furthest] >= 0
-        sifted.suspects = start + np.flatnonzero(suspect)
-        return sifted
+        return Sifted(start + np.flatnonzero(suspect), bulks)
 
     def _plain_faults(
         self, case: Case, got: Array, error: Array, size: Array, sure: Array, stretch: float
@@ -197,7 +195,7 @@ class Screen:
 def _contenders(ratio: Array, largest: float, low: float, high: float) -> Array:
     """The items whose excess may be the largest, if it is `ratio` over something in [low, high]."""
     top = np.fmax.reduce(ratio)
-    contends = ratio > low * np.fmax(largest, top / high) * _TIE
+    contends: Array = ratio > low * np.fmax(largest, top / high) * _TIE
     if top > low * largest * _TIE:
         contends[np.argmax(ratio == top)] = True
     return contends

@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import DTYPES
+from verify.dtypes import DTYPES, Array
 
 FLOAT32 = DTYPES["float32"]
 _SIGN = 2**31

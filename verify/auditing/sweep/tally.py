@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.auditing.examination import FATAL
 from verify.auditing.sweep.screen import Question, Screen, in_ulps
 from verify.auditing.sweep.spans import FLOAT32, Span
+from verify.dtypes import Array
 from verify.findings import Peak
 from verify.grading.judgments import Judgment
 from verify.grading.ledger import kinds_of
@@ -87,7 +87,7 @@ def inputs_of(question: Question, x: Array) -> Array:
     return x[question.case(x).judgeable]
 
 
-def answer(subject: Subject, question: Question, x: Array) -> tuple[Array, CallError | None]:
+def answer(subject: Subject, question: Question, x: Array) -> tuple[Array | None, CallError | None]:
     """The subject's results, if it gave any, without the copies that a `Case` would cost."""
     reply = subject.raw(FLOAT32.name, [x, np.ones_like(x) if question.check != "value" else None])
     changed = CallError("changed-input", f"It changed its argument {reply.get('changed')}.")

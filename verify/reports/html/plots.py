@@ -13,8 +13,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spec.arithmetic import Array
-from verify.dtypes import DTYPES, WORKING_LIMIT
+from verify.dtypes import DTYPES, WORKING_LIMIT, Array
 from verify.findings import VERDICTS, Section, Verdict
 from verify.reports.html.scales import RAIL, InputScale, LogScale
 

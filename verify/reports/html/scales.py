@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 
 RAIL = 0.08
 """How far beyond the finite numbers 0 and infinity are drawn, on a scale of length 1."""
