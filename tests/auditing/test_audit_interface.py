@@ -122,12 +122,12 @@ def test_only_a_steady_refusal_makes_a_dtype_unsupported():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_every_finite_16_bit_number_is_tried(dtype):
+def test_every_16_bit_number_is_tried(dtype):
     seen = set()
     audit("absolute", lambda x: seen.update(x.view(np.uint16).flat) or np.abs(x), dtypes=[dtype])
     every = np.arange(2**16, dtype=np.uint16).view(dtype)
     with np.errstate(invalid="ignore"):
-        assert seen == set(np.flatnonzero(np.isfinite(every)))
+        assert seen == set(np.flatnonzero(~np.isnan(every)))
 
 
 def test_a_hand_written_backward_is_judged():
