@@ -5,7 +5,7 @@
 
 from math import inf
 
-from spec.arithmetic import Arithmetic, Array
+from spec.arithmetic import Arithmetic, Array, Condition
 from spec.formulas.activations import softplus
 
 
@@ -41,12 +41,12 @@ def logsumexp_gradient(m: Arithmetic, w: Array, x: Array) -> Array:
     return w * softmax(m, x)
 
 
-def cross_entropy(m: Arithmetic, logits: Array, labels: Array) -> Array:
+def cross_entropy(m: Arithmetic, logits: Array, labels: Condition) -> Array:
     """-log softmax(logits)[label]"""
     return -m.sum(m.where(labels, log_softmax(m, logits), 0))
 
 
-def cross_entropy_gradient(m: Arithmetic, w: Array, logits: Array, labels: Array) -> Array:
+def cross_entropy_gradient(m: Arithmetic, w: Array, logits: Array, labels: Condition) -> Array:
     return w * (softmax(m, logits) - m.where(labels, 1, 0))
 
 

@@ -1,6 +1,6 @@
 """Recurrent networks: products of Jacobians, and why gradients vanish or explode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy as sp
@@ -20,7 +20,7 @@ def states(
     U: Array,
     b: Array,
     initial: Array,
-    inputs: Array,
+    inputs: Iterable[Array],
 ) -> list[Array]:
     """s_1 to s_T, where s_t = unit(W s_(t-1) + U x_t + b). Vectors are rows here."""
     path = [initial]

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
-from verify.dtypes import DTYPES, Dtype
+from verify.dtypes import DTYPES, Array, Dtype
 from verify.operations.case import Case
 from verify.oracle.arithmetics import Floats
 
-Step = Callable[[Array], Array]
-Fault = Callable[[Step, Array], Array]
+Step = Callable[[Array], Any]
+Fault = Callable[[Step, Array], Array | int]
 """Takes the sound step and its operand, and gives the faulty result."""
 
 
@@ -38,7 +37,7 @@ class Machine(Floats):
         self._wide = at_least_float32(dtype).numpy
         self.uses: Counter[str] = Counter()
 
-    def _step(self, name: str, sound: Step, x: Array) -> Array:
+    def _step(self, name: str, sound: Step, x: Any) -> Any:
         self.uses[name] += 1
         fault = self._faults.steps.get(name)
         is_here = self._faults.site in (None, self.uses[name] - 1)
@@ -47,33 +46,33 @@ class Machine(Floats):
     def array(self, values: Any) -> Array:
         return np.asarray(values).astype(self._type)
 
-    def number(self, value: float) -> Array:
+    def number(self, value: float) -> float:
         return float(value)  # a Python float takes the dtype of the array that it meets
 
-    def apply(self, name: str, x: Array) -> Array:
+    def apply(self, name: str, x: Any) -> Any:
         if isinstance(x, int | float):
             return float(Floats().apply(name, x))
         sound = _erfc(self._np) if name == "erfc" else getattr(self._np, name)
         return self._step(name, sound, x).astype(self._type)
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
         return super().where(condition, a, b).astype(self._type)
 
-    def _total(self, x: Array) -> Array:
+    def _total(self, x: Any) -> Any:
         return self._step("sum", super().sum, x.astype(self._wide))
 
-    def sum(self, x: Array) -> Array:
+    def sum(self, x: Any) -> Any:
         return self._total(x).astype(self._type)
 
-    def mean(self, x: Array) -> Array:
+    def mean(self, x: Any) -> Any:
         return (self._total(x) / self._step("count", lambda x: x.shape[-1], x)).astype(self._type)
 
-    def max(self, x: Array) -> Array:
+    def max(self, x: Any) -> Any:
         return self._step("max", super().max, x)
 
 
 def _erfc(library: Any) -> Step:
-    def erfc(x: Array) -> Array:
+    def erfc(x: Any) -> Any:
         return Floats().erfc(x.astype(np.float64)).astype(x.dtype)
 
     if library is np:
@@ -98,7 +97,7 @@ def at_least_float32(dtype: Dtype) -> Dtype:
 
 def evaluated(
     case: Case,
-    formula: Callable[..., Array] | None = None,
+    formula: Callable[..., Any] | None = None,
     faults: Faults = Faults(),
     *,
     dtype: Dtype | None = None,
@@ -112,7 +111,7 @@ def evaluated(
     formula, m = formula or operation.formula, Machine(dtype, faults)
     upstream, args = case.operands(m)
     if upstream is None:
-        results = formula(m, *args, **operation.parameters)
+        results: Any = formula(m, *args, **operation.parameters)
     elif backward:
         results = backward(m, upstream, *args, **operation.parameters)
     else:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.diagnosis.arithmetic import Fault, Faults, Step, evaluated, uses
-from verify.diagnosis.models import Model
-from verify.dtypes import DTYPES, Dtype
+from verify.diagnosis.models import Model, attempted
+from verify.dtypes import DTYPES, Array, Dtype
 from verify.grading.judgments import Judgment
 from verify.operations import OPERATIONS
 from verify.operations.case import Case
@@ -56,7 +55,7 @@ _ANY_SITE = (None, 0, 1)
 
 def _placed(slips: list[_Slip], case: Case) -> Iterator[Model]:
     """The slips that this formula has room for: it must take the first of their steps."""
-    taken = Model("", None, uses).results(case) or Counter()
+    taken = attempted(uses, case) or Counter()
     for slip in slips:
         count = taken[next(iter(slip.steps))]
         for site in slip.sites if count else ():
@@ -177,14 +176,14 @@ def _upstreams() -> Iterator[Model]:
         )
 
     def with_upstream(change: Step, case: Case) -> Case:
-        return replace(case, upstream=change(case.upstream))
+        return replace(case, upstream=change(np.asarray(case.upstream)))
 
     for phrase, change in changes.items():
         yield _posed(partial(with_upstream, change), phrase, "Multiply by the upstream as it is.")
 
 
 def _constants(case: Case) -> Iterator[_Slip]:
-    def constant(sound: Step, x: Array) -> Array:
+    def constant(sound: Step, x: Array) -> Any:
         from autograd.tracer import getval
 
         return sound(getval(x))
@@ -227,7 +226,7 @@ def _reductions(case: Case) -> Iterator[_Slip]:
             yield _Slip(phrase, remedy, steps, dtype=rest, rounding=True)
 
 
-def _from(start: float, largest: Step, x: Array) -> Array:
+def _from(start: float, largest: Step, x: Array) -> Any:
     return np.maximum(largest(x), start)
 
 
@@ -235,7 +234,7 @@ def _whole_blocks(block: int, length: int) -> int:
     return length // block * block or length
 
 
-def _over(kept: Callable[[int], int], reduce: Step, x: Array) -> Array:
+def _over(kept: Callable[[int], int], reduce: Step, x: Array) -> Any:
     return reduce(x[..., : kept(x.shape[-1])])
 
 
@@ -289,7 +288,7 @@ def across_rows(case: Case) -> Iterator[Model]:
         return
     remedy = "Reduce over the last axis only (axis=-1, with keepdims)."
 
-    def whole(reduce: Step, x: Array) -> Array:
+    def whole(reduce: Step, x: Array) -> Any:
         return reduce(x.reshape(1, -1)).repeat(len(x), 0)
 
     totals: dict[str, Fault] = {"sum": whole, "count": lambda _, x: x.size}

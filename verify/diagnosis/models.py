@@ -3,13 +3,18 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.grading.judgments import Judgment
 from verify.operations.case import Case
+
+T = TypeVar("T")
+_INAPPLICABLE = (
+    ArithmeticError, AttributeError, LookupError, NotImplementedError, TypeError, ValueError,
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,21 +31,18 @@ class Model:
     rounding: bool = False
     constants: int = 0
 
-    def results(self, case: Case, log: object = None) -> Array:
-        """None where the model does not apply, as to a user's formula that it cannot run."""
-        flags = np.errstate(all="log", call=log) if log else np.errstate(all="ignore")  # type: ignore[arg-type]
-        try:
-            with flags, warnings.catch_warnings(action="ignore"):
-                return self.compute(case)
-        except (
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            NotImplementedError,
-            TypeError,
-            ValueError,
-        ):
-            return None
+    def results(self, case: Case, log: object = None) -> Array | None:
+        return attempted(self.compute, case, log)
+
+
+def attempted(compute: Callable[[Case], T], case: Case, log: object = None) -> T | None:
+    """None where a model does not apply, as to a user's formula that it cannot run."""
+    flags = np.errstate(all="log", call=log) if log else np.errstate(all="ignore")  # type: ignore[arg-type]
+    try:
+        with flags, warnings.catch_warnings(action="ignore"):
+            return compute(case)
+    except _INAPPLICABLE:
+        return None
 
 
 class Fit(NamedTuple):
@@ -56,7 +58,7 @@ class Fit(NamedTuple):
         return self.reproduced >= share * disputed > 0 and 10 * self.spoiled <= disputed
 
 
-def reproduced(results: Array, seen: Judgment) -> Array:
+def reproduced(results: Array | None, seen: Judgment) -> Array:
     """For each item, whether these results account for the subject's error.
 
     They must be within the allowed error of the subject's, and 1/64 of its own error. A right
@@ -67,7 +69,7 @@ def reproduced(results: Array, seen: Judgment) -> Array:
     gap = _gap(results, seen)
     error = np.where(np.isfinite(seen.error), seen.error, 0)
     is_close = np.isfinite(gap) & (gap <= seen.allowed + error / 64)
-    return is_close.all(axis=1) & (4 * (gap / seen.allowed).max(axis=1) <= seen.excess)
+    return np.asarray(is_close.all(axis=1) & (4 * (gap / seen.allowed).max(axis=1) <= seen.excess))
 
 
 def _gap(results: Array, seen: Judgment) -> Array:
@@ -86,12 +88,10 @@ def fit(
     counts = np.zeros(3, int)
     for seen in trials:
         results, is_wrong = model.results(seen.case), wrong(seen)
-        spoiled: Array = False
+        spoiled: Array | np.bool_ = np.False_
         if results is not None and results.shape == seen.got.shape:
             room = (4 if model.rounding else 1) * (seen.allowed + seen.error)
-            if (
-                is_failure
-            ):  # a model may lose the digits of small results where the subject does not
+            if is_failure:  # a model may lose digits of small results where the subject does not
                 size = np.abs(np.nan_to_num(seen.got, posinf=0, neginf=0)).max(1, keepdims=True)
                 room = np.maximum(room, 4 * seen.case.dtype.unit_roundoff * (1 + size))
             spoiled = (_gap(results, seen) > room).any(axis=1)

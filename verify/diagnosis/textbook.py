@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
+from spec.arithmetic import Arithmetic, Array, Condition
 from spec.formulas.activations import sigmoid
 from spec.formulas.matrices import centered
 from spec.formulas.norms import l2_norm, variance
@@ -33,39 +33,39 @@ class Form(NamedTuple):
     check: str = "any"
 
 
-def _at_least(m: Any, x: Array, floor: float) -> Array:
+def _at_least(m: Arithmetic, x: Array, floor: float) -> Array:
     return m.where(x < floor, floor, x)
 
 
-def _picked(m: Any, x: Array, labels: Array) -> Array:
+def _picked(m: Arithmetic, x: Array, labels: Condition) -> Array:
     return m.sum(m.where(labels, x, 0))
 
 
-def _unshifted(m: Any, x: Array) -> Array:
+def _unshifted(m: Arithmetic, x: Array) -> Array:
     return m.exp(x) / m.sum(m.exp(x))
 
 
-def _logsumexp(m: Any, x: Array) -> Array:
+def _logsumexp(m: Arithmetic, x: Array) -> Array:
     return m.max(x) + m.log(m.sum(m.exp(x - m.max(x))))
 
 
-def _one_pass(m: Any, x: Array) -> Array:
+def _one_pass(m: Arithmetic, x: Array) -> Array:
     return m.mean(x * x) - m.mean(x) * m.mean(x)
 
 
-def _bce(m: Any, p: Array, t: Array) -> Array:
+def _bce(m: Arithmetic, p: Array, t: Array) -> Array:
     return -t * m.log(p) - (1 - t) * m.log(1 - p)
 
 
-def _gelu_tanh(m: Any, x: Array) -> Array:
+def _gelu_tanh(m: Arithmetic, x: Array) -> Array:
     return 0.5 * x * (1 + m.tanh((2 / m.pi) ** 0.5 * (x + 0.044715 * x * x * x)))
 
 
-def _causal(m: Any, s: Array) -> Array:
-    return m.where(np.tri(*s.shape) > 0, s, -np.inf)
+def _causal(m: Arithmetic, s: Array) -> Array:
+    return m.where(np.tri(s.shape[0], s.shape[1]) > 0, s, -np.inf)
 
 
-def _softplus_with_kinks(m: Any, x: Array) -> Array:
+def _softplus_with_kinks(m: Arithmetic, x: Array) -> Array:
     return m.where(x > 0, x, 0) + m.log1p(m.exp(-m.abs(x)))
 
 

@@ -1,10 +1,11 @@
 """Values of a formula at floats: from the intervals where those are narrow, and else from Arb."""
 
+from typing import Any
+
 import numpy as np
 from flint import arb, ctx
 
-from spec.arithmetic import Array
-from verify.dtypes import DTYPES
+from verify.dtypes import DTYPES, Array
 from verify.formulas.graph import Node, equals, evaluate, steps
 from verify.oracle.arb import ARB, PRECISIONS, certified
 from verify.oracle.arithmetics import Floats, Formula
@@ -50,7 +51,7 @@ def thrifty(formula: Formula, root: Node) -> Formula:
 
 
 def screened(
-    formula: Formula, x: Array, relative: float = SCREENING, absolute: Array = NEGLIGIBLE
+    formula: Formula, x: Array, relative: float = SCREENING, absolute: Array | float = NEGLIGIBLE
 ) -> Array:
     """NaN wherever float64 is not shown to be within the relative plus the absolute error."""
     points, result = np.ravel(x), np.empty(np.size(x))
@@ -66,7 +67,7 @@ def screened(
     return result.reshape(np.shape(x))
 
 
-def values(formula: Formula, x: Array, relative: float, absolute: Array) -> Array:
+def values(formula: Formula, x: Array, relative: float, absolute: Array | float) -> Array:
     """As `screened`, with Arb for the rest. NaN is left where no precision settles the value."""
     result = screened(formula, x, relative, absolute)
     unknown = np.isnan(result) & np.isfinite(x)
@@ -89,7 +90,7 @@ def at_infinity(formula: Formula, x: Array) -> Array:
     with np.errstate(invalid="ignore"):
         is_narrow = high - low <= SCREENING * np.abs(low) + NEGLIGIBLE
         limits = [(low > 0) & (high == np.inf), (high < 0) & (low == -np.inf), is_narrow]
-    return np.select(limits, [high, low, np.where(low * high > 0, low, 0)], np.nan)
+    return np.asarray(np.select(limits, [high, low, np.where(low * high > 0, low, 0)], np.nan))
 
 
 def inside(domain: Node, x: Array) -> Array:
@@ -103,7 +104,7 @@ def inside(domain: Node, x: Array) -> Array:
     (y,) = evaluate([domain], INTERVALS, Interval(x, x), Interval(1 - coarsest, 1 + coarsest))
     result, unknown = np.full(x.shape, y.low > 0), y.holds_zero & (y.high > 0) & np.isfinite(x)
 
-    def blurred(m: Floats, balls: Array) -> Array:
+    def blurred(m: Floats, balls: Array) -> Any:
         points = np.asarray(balls, np.float64)
         units = [(dtype.round(points) == points) * dtype.unit_roundoff for dtype in DTYPES.values()]
         return evaluate([domain], m, balls, np.frompyfunc(arb, 2, 1)(1, 4 * np.max(units, 0)))[0]

@@ -11,7 +11,6 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from spec.arithmetic import Array
 from verify.errors import UsageError
 from verify.oracle.arithmetics import Floats
 
@@ -20,7 +19,7 @@ T = TypeVar("T")
 _MOST_BITS = 4096
 """Of a constant's numerator or denominator."""
 _LARGEST_EXPONENT = 1000
-_OPERATORS: dict[str, Callable[..., Array]] = {
+_OPERATORS: dict[str, Callable[..., Any]] = {
     "negate": operator.neg,
     "add": operator.add,
     "multiply": operator.mul,
@@ -34,7 +33,7 @@ class Node:
     args: tuple["Node", ...] = ()
     number: Fraction = Fraction(0)
 
-    def __call__(self, m: Floats, x: Array) -> Array:
+    def __call__(self, m: Floats, x: Any) -> Any:
         return evaluate([self], m, x)[0]
 
 
@@ -189,10 +188,10 @@ def fold(roots: Sequence[Node], rule: Callable[..., T]) -> list[T]:
     return [results[root] for root in roots]
 
 
-def evaluate(roots: Sequence[Node], m: Floats, x: Array, blur: Array = None) -> list[Array]:
+def evaluate(roots: Sequence[Node], m: Floats, x: Any, blur: Any = None) -> list[Any]:
     """Each root in the arithmetic `m`. `blur` multiplies constants that binary cannot hold."""
 
-    def rule(step: Node, *args: Array) -> Array:
+    def rule(step: Node, *args: Any) -> Any:
         if step.step in _OPERATORS:
             return _OPERATORS[step.step](*args)
         if args:

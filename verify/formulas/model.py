@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.errors import UsageError
 from verify.formulas.domain import domain, switches
 from verify.formulas.evaluation import (
@@ -26,7 +26,7 @@ from verify.formulas.parsing import parse
 from verify.operations.operation import Bound
 from verify.oracle.arb import ARB
 from verify.oracle.arithmetics import Floats, Formula
-from verify.oracle.derived import natural_scale
+from verify.oracle.derived import Subgradients, natural_scale
 from verify.oracle.duals import derivative
 from verify.oracle.intervals import INTERVALS, Interval
 
@@ -40,7 +40,7 @@ _MOST_EDGE_CASES = 16
 def _beside(x: Array, relative: float, from_zero: float) -> Array:
     """A row of points to the left of x, and a row to the right."""
     with np.errstate(over="ignore"):
-        return x + _SIDES * np.where(x == 0, from_zero, np.abs(x) * relative)
+        return np.asarray(x + _SIDES * np.where(x == 0, from_zero, np.abs(x) * relative))
 
 
 def _accuracy(slack: float) -> tuple[float, float]:
@@ -64,7 +64,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return formula_for, (self.__doc__, self._scale)
 
-    def __call__(self, m: Floats, x: Array) -> Array:
+    def __call__(self, m: Floats, x: Any) -> Any:
         if m is ARB:
             return self._value(m, x)
         result = self._at(self._value, x, 0, 0)
@@ -108,7 +108,7 @@ class Model:
         result[at_switch] = (continuous & (near <= 1.25 * far + 4 * NEGLIGIBLE)).all(axis=0)
         return result
 
-    def subgradients(self, slack: float, w: Array, x: Array) -> tuple[Array, Array]:
+    def subgradients(self, slack: float, w: Array, x: Array) -> Subgradients:
         low, high = np.full((2, *x.shape), np.nan)
         near = self._near(x, slack)
         if not near.any():
@@ -155,7 +155,7 @@ class Model:
 
         return [natural_scale(partial(results, f)) for f in (self._value, self._slope)]
 
-    def _at(self, formula: Formula, x: Array, relative: float, absolute: Array) -> Array:
+    def _at(self, formula: Formula, x: Array, relative: float, absolute: Array | float) -> Array:
         """NaN outside the formula's domain."""
         return values(formula, np.where(self.defined(x), x, np.nan), relative, absolute)
 
@@ -182,7 +182,7 @@ class Model:
     ) -> tuple[Array, Array]:
         """|x slope(x)|, the larger side's near a switch; and where that is."""
 
-        def moved(m: Floats, x: Array) -> Array:
+        def moved(m: Floats, x: Any) -> Any:
             return x * slope(m, x)
 
         error = _SENSITIVITY_ERROR * size + _accuracy(slack)[1]
@@ -202,7 +202,7 @@ class Model:
         exact = [s.magnitude.high == 0 for s in evaluate(self._switches, INTERVALS, Interval(x, x))]
         return np.where((change > 2 * slack * sensitivity) & ~np.any(exact, axis=0), change, 0)
 
-    def _lifted(self, m: Floats, sensitivity: Array, slope: Formula, x: Array) -> Array:
+    def _lifted(self, m: Floats, sensitivity: Array, slope: Formula, x: Any) -> Any:
         """In Arb, a sensitivity that overflows float64 is still a number."""
         lifted, overflowed = m.array(sensitivity), np.isinf(sensitivity)
         if m is ARB and overflowed.any():

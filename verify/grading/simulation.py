@@ -148,7 +148,7 @@ def entry(case: Case, m: Rounding, seed: int) -> Callable[[Array], Rounded]:
     return partial(m.given, normwise=case.operation.is_solver)
 
 
-def _results(case: Case, m: Floats, entered: Callable[[Array], object] = plain) -> tuple[Any, ...]:
+def _results(case: Case, m: Floats, entered: Callable[[Array], Any] = plain) -> tuple[Any, ...]:
     upstream, args = case.operands(m)
     pairs = zip(args, case.operation.domains, strict=True)
     args = [entered(x) if domain.is_float_array else x for x, domain in pairs]

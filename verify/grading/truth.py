@@ -1,7 +1,7 @@
 """True results and allowed errors, as tables with one row for each item of a case."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -175,9 +175,11 @@ class Rule:
             bounds = case.operation.bounds(m, self.slack, results, upstream, args)
         except np.linalg.LinAlgError:
             bounds = (Bound(np.nan),) * len(results)
-        extras, scales, terms = [], [], []
-        for bound, result in zip(bounds, results, strict=True):
-            extras.append(np.broadcast_to(bound.sensitivity * self.per_rounding, result.shape))
-            scales.append(np.broadcast_to(bound.scale * self.per_scale, result.shape))
-            terms.append(np.broadcast_to(bound.terms, result.shape))
-        return case.table(extras), case.table(scales), case.table(terms)
+
+        def table(parts: list[Any]) -> Array:
+            pairs = zip(parts, results, strict=True)
+            return case.table([np.broadcast_to(part, result.shape) for part, result in pairs])
+
+        moved = table([bound.sensitivity * self.per_rounding for bound in bounds])
+        scale = table([bound.scale * self.per_scale for bound in bounds])
+        return moved, scale, table([bound.terms for bound in bounds])

@@ -10,6 +10,7 @@ from spec.formulas import activations as formulas
 from verify.operations.common import adds_up, between, builtin
 from verify.operations.operation import Bound, Invariant, Layout
 from verify.oracle.arithmetics import Floats
+from verify.oracle.derived import Subgradients
 
 _ROOT_TWO_OVER_PI = math.sqrt(2 / math.pi)
 
@@ -46,7 +47,7 @@ def _gelu_tanh_gradient_bound(m: Floats, slack: float, g: Array, w: Array, x: Ar
     return derived._replace(scale=m.abs(w) * (1 + gain))
 
 
-def _tied_winners(slack: float, w: Array, x: Array) -> tuple[Array, Array]:
+def _tied_winners(slack: float, w: np.ndarray, x: np.ndarray) -> Subgradients:
     winners = x == x.max(axis=-1, keepdims=True)
     return between(winners & (np.sum(winners, axis=-1, keepdims=True) > 1), 0, w)
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 import reference
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.operations.operation import Invariant, Operation
+from verify.oracle.derived import Subgradients
 
 
-def builtin(formula: Callable[..., Array], **fields: Any) -> Operation:
+def builtin(formula: Callable[..., Any], **fields: Any) -> Operation:
     """The operation named after the formula, with the references of that name."""
     name = formula.__name__
     defaults = {
@@ -21,15 +22,15 @@ def builtin(formula: Callable[..., Array], **fields: Any) -> Operation:
     return Operation(name, formula, **(defaults | fields))
 
 
-def between(at_kink: Array, one: Array, other: Array) -> tuple[Array, Array]:
+def between(at_kink: Array, one: Array | float, other: Array | float) -> Subgradients:
     """The interval between two gradients at the kinks, and NaN elsewhere."""
     low, high = np.minimum(one, other), np.maximum(one, other)
     return np.where(at_kink, low, np.nan), np.where(at_kink, high, np.nan)
 
 
-def adds_up(parts: Array, total: Array, slack: float, floor: float) -> Array:
+def adds_up(parts: Array, total: Array | float, slack: float, floor: float) -> Array:
     error = np.abs(parts.sum(axis=-1, keepdims=True) - total)
-    return error <= slack * np.abs(total) + parts.shape[-1] * floor
+    return np.asarray(error <= slack * np.abs(total) + parts.shape[-1] * floor)
 
 
 NON_NEGATIVE = Invariant("the result is not negative", lambda y, *_: y >= 0)

@@ -16,7 +16,7 @@ from verify.operations.operation import Bound, Domain, Layout, Problems
 from verify.oracle.arithmetics import FLOATS
 
 
-def _penalized_bound(m: Arithmetic, w: Array, X: Array, y: Array, penalty: Array) -> Bound:
+def _penalized_bound(m: Arithmetic, w: Array, X: Array, y: Array, penalty: Array | int) -> Bound:
     """Wedin's bound, κ|w| + |y|/σ + κ|r|/σ, with σ the least singular value of [X; √penalty I]."""
     singular = m.singular_values(X)
     largest, least = singular[0], m.sqrt(singular[-1] * singular[-1] + penalty)
@@ -81,31 +81,31 @@ def _condition(A: Array, shift: float = 0) -> float:
     return float(singular[0] / singular[-1])
 
 
-def _covariance_condition(X: Array) -> float:
+def _covariance_condition(X: np.ndarray) -> float:
     """The covariance's rank is what counts. It may be singular, but is never undefined."""
     condition = _condition(formulas.centered(FLOATS, X / (np.abs(X).max() or 1)))
     return float(np.fmin(np.square(condition), 1e300))
 
 
-def _chain_condition(T: Array) -> float:
+def _chain_condition(T: np.ndarray) -> float:
     if (T < 0).any() or (np.abs(T.sum(axis=0) - 1) > 2.0**-6).any():
         return np.inf
     return _condition(formulas.balance(FLOATS, T) + 1 / len(T))
 
 
-def _weights_shape(X: Array, y: Array, *penalty: float) -> tuple[int, ...]:
+def _weights_shape(X: np.ndarray, y: np.ndarray, *penalty: float) -> tuple[int, ...]:
     if X.ndim != 2 or y.shape != X.shape[:1] or len(X) < X.shape[1]:
         raise ValueError("X must have at least as many rows as columns, and y one entry a row")
     return (X.shape[1],)
 
 
-def _states_shape(A: Array, *vectors: Array) -> tuple[int, ...]:
+def _states_shape(A: np.ndarray, *vectors: np.ndarray) -> tuple[int, ...]:
     if A.ndim != 2 or len(A) != A.shape[1] or any(v.shape != (len(A),) for v in vectors):
         raise ValueError("the matrix must be square, and a vector must have one entry a row")
     return (len(A),)
 
 
-def _variances_shape(X: Array) -> tuple[int, ...]:
+def _variances_shape(X: np.ndarray) -> tuple[int, ...]:
     if X.ndim != 2 or len(X) < max(2, X.shape[1]):
         raise ValueError("X must have at least two rows, and at least as many rows as columns")
     return (X.shape[1],)

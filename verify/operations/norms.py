@@ -11,6 +11,7 @@ from spec.arithmetic import Arithmetic, Array
 from spec.formulas import norms as formulas
 from verify.operations.common import NON_NEGATIVE, between, builtin
 from verify.operations.operation import Bound, Domain, Invariant, Layout
+from verify.oracle.derived import Subgradients
 
 
 def _mean_square_bound(m: Arithmetic, slack: float, y: Array, d: Array, size: Array) -> Bound:
@@ -73,7 +74,7 @@ def _norm_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x: Arr
     return Bound(3 * m.abs(g), m.abs(g), m.max(m.abs(g)))
 
 
-def _cone_tip(slack: float, w: Array, x: Array) -> tuple[Array, Array]:
+def _cone_tip(slack: float, w: np.ndarray, x: np.ndarray) -> Subgradients:
     return between(np.broadcast_to(~x.any(axis=-1, keepdims=True), x.shape), -w, w)
 
 
@@ -172,7 +173,7 @@ def _clip_gradient_bound(
     return _projection_bound(m, gradient, w, direction, 1, max_norm / divisor)
 
 
-def _on_the_sphere(slack: float, w: Array, g: Array, max_norm: float) -> tuple[Array, Array]:
+def _on_the_sphere(slack: float, w: np.ndarray, g: np.ndarray, max_norm: float) -> Subgradients:
     """Within rounding of the threshold, either branch or anything between them is right."""
     direction = g / max_norm
     near = np.abs(np.linalg.norm(direction, axis=-1, keepdims=True) - 1) <= slack

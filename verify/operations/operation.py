@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spec.arithmetic import Array
 from verify.dtypes import DTYPES, Dtype
@@ -45,7 +46,7 @@ class Domain(Enum):
     def is_unbounded(self) -> bool:
         return self in (Domain.REAL, Domain.LOGITS)
 
-    def ordinary(self, uniform: Array, reach: float) -> Array:
+    def ordinary(self, uniform: np.ndarray, reach: float) -> Any:
         """Rows of this domain within ±reach, made from rows of numbers between 0 and 1."""
         match self:
             case Domain.UNIT:
@@ -62,9 +63,9 @@ class Domain(Enum):
 class Bound(NamedTuple):
     """The parts of the verdict rule that depend on the operation. Each broadcasts to the result."""
 
-    sensitivity: Array
-    terms: Array = 0
-    scale: Array = 0
+    sensitivity: Array | float
+    terms: Array | float = 0
+    scale: Array | float = 0
 
 
 class Invariant(NamedTuple):
@@ -74,7 +75,7 @@ class Invariant(NamedTuple):
     """
 
     statement: str
-    holds: Callable[..., Array]
+    holds: Callable[..., ArrayLike]
 
 
 class Problems(NamedTuple):
@@ -135,9 +136,9 @@ class Operation:
     scale: float | None = None
     reference: Callable[..., Any] | None = None
     reference_vjp: Callable[..., Any] | None = None
-    defined: Callable[..., Array] | None = None
-    differentiable: Callable[..., Array] | None = None
-    subgradients: Callable[..., tuple[Array, Array]] | None = None
+    defined: Callable[..., ArrayLike] | None = None
+    differentiable: Callable[..., ArrayLike] | None = None
+    subgradients: Callable[..., derived.Subgradients] | None = None
     invariants: tuple[Invariant, ...] = ()
     gradient_invariants: tuple[Invariant, ...] = ()
     problems: Problems | None = None
@@ -193,7 +194,7 @@ class Operation:
         changed = {name: float(values.get(name, old)) for name, old in self.parameters.items()}
         return replace(self, parameters=changed)
 
-    def results(self, m: Floats, upstream: Array, args: Sequence[Any]) -> tuple[Array, ...]:
+    def results(self, m: Floats, upstream: Array | None, args: Sequence[Any]) -> tuple[Any, ...]:
         """The value, or with an upstream the gradients."""
         if upstream is None:
             return (self._value(m, *args),)
@@ -223,7 +224,7 @@ class Operation:
             )
         return value
 
-    def kinks(self, slack: float, upstream: Array, *args: Any) -> tuple[Array, Array] | None:
+    def kinks(self, slack: float, upstream: np.ndarray, *args: Any) -> derived.Subgradients | None:
         """The `subgradients`, which are derived if the formula is all that gives the gradient."""
         if self.subgradients:
             return self.subgradients(slack, upstream, *args)
@@ -236,7 +237,7 @@ class Operation:
         m: Floats,
         slack: float,
         results: Sequence[Array],
-        upstream: Array,
+        upstream: Array | None,
         args: Sequence[Any],
     ) -> tuple[Bound, ...]:
         """A bound for each of the `results`. Where none is stated, an elementwise operation's is
@@ -248,7 +249,7 @@ class Operation:
                 gradient = results if len(results) > 1 else results[0]
                 found = self.gradient_bound(m, slack, gradient, upstream, *args, **self.parameters)
                 return (found,) if isinstance(found, Bound) else tuple(found)
-        scale: Array = self.natural_scale(
+        scale: Any = self.natural_scale(
             "value" if upstream is None else "gradient", args[0].shape[-1]
         )
         if upstream is not None and scale:
@@ -278,13 +279,13 @@ class Operation:
 def _measured_scale(operation: Operation, check: str, length: int) -> float:
     rng = np.random.default_rng(0)
 
-    def results_at(args: Sequence[Any]) -> Array:
+    def results_at(args: Sequence[Any]) -> np.ndarray:
         found = operation.results(FLOATS, None, args)
         if check == "gradient":
             found = operation.results(FLOATS, rng.choice([-1.0, 1], np.shape(found[0])), args)
         return np.concatenate(list(map(np.ravel, found)))
 
-    def results(reach: float) -> Array:
+    def results(reach: float) -> np.ndarray:
         if operation.problems:
             problems = islice(operation.problems.generate(rng, DTYPES["float16"]), 8)
             return np.concatenate([results_at(list(map(FLOATS.array, args))) for args in problems])

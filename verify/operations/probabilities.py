@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reference.operations import probabilities as unchecked
-from spec.arithmetic import Arithmetic, Array
+from spec.arithmetic import Arithmetic, Array, Condition
 from spec.formulas import probabilities as formulas
 from spec.formulas.activations import sigmoid
 from verify.operations.common import NON_NEGATIVE, SUMS_TO_ONE, between, builtin
 from verify.operations.operation import Bound, Domain, Layout
+from verify.oracle.derived import Subgradients
 
 
 def _size(m: Arithmetic, x: Array) -> Array:
@@ -94,7 +95,9 @@ def _logsumexp_gradient_bound(m: Arithmetic, slack: float, g: Array, w: Array, x
     return Bound(m.abs(g) * (1 + drift), m.abs(g), m.abs(w) * m.max(p))
 
 
-def _cross_entropy_bound(m: Arithmetic, slack: float, y: Array, x: Array, labels: Array) -> Bound:
+def _cross_entropy_bound(
+    m: Arithmetic, slack: float, y: Array, x: Array, labels: Condition
+) -> Bound:
     """With p = softmax(logits), z = logits - max(logits) and i the label, the sensitivity is (1 -
     p_i) |z_i| + Σ_{j≠i} p_j |z_j|. The terms are 1 - max p. The natural scale is 1.
     """
@@ -103,7 +106,7 @@ def _cross_entropy_bound(m: Arithmetic, slack: float, y: Array, x: Array, labels
 
 
 def _cross_entropy_gradient_bound(
-    m: Arithmetic, slack: float, g: Array, w: Array, x: Array, labels: Array
+    m: Arithmetic, slack: float, g: Array, w: Array, x: Array, labels: Condition
 ) -> Bound:
     """The sensitivity is |g| plus |w| times softmax's, which is taken at logits - max(logits), and
     the terms are |g|. The natural scale is |w|.
@@ -154,16 +157,16 @@ def _kl_gradient_bound(
     return in_p, Bound(3 * m.abs(g[1]), 0, w)
 
 
-def _steep_at_zero(slack: float, w: Array, p: Array) -> tuple[Array, Array]:
+def _steep_at_zero(slack: float, w: np.ndarray, p: np.ndarray) -> Subgradients:
     return between(p == 0, -np.inf, np.inf)
 
 
-def _kl_steep_at_zero(slack: float, w: Array, p: Array, q: Array) -> tuple[Array, Array]:
+def _kl_steep_at_zero(slack: float, w: np.ndarray, p: np.ndarray, q: np.ndarray) -> Subgradients:
     return between(np.concatenate([p == 0, q == 0], axis=-1), -np.inf, np.inf)
 
 
-def _has_unmasked_entry(x: Array, *labels: Array) -> Array:
-    return x.max(axis=-1) > -np.inf
+def _has_unmasked_entry(x: np.ndarray, *labels: np.ndarray) -> np.ndarray:
+    return np.asarray(x.max(axis=-1) > -np.inf)
 
 
 _LOGITS = {"x": Domain.LOGITS}

@@ -57,13 +57,13 @@ def _gradient_bound(
         yield Bound(sensitivity + terms, terms, m.max(m.max(terms).T))
 
 
-def _result_shape(q: Array, k: Array, v: Array) -> tuple[int, ...]:
+def _result_shape(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> tuple[int, ...]:
     if not (q.ndim == k.ndim == v.ndim == 2 and q.shape[1] == k.shape[1] and len(k) == len(v)):
         raise ValueError("q, k and v must have shapes (queries, d), (keys, d) and (keys, width)")
     return len(q), v.shape[1]
 
 
-def _problems(rng: np.random.Generator, dtype: Dtype) -> Iterator[tuple[Array, ...]]:
+def _problems(rng: np.random.Generator, dtype: Dtype) -> Iterator[tuple[np.ndarray, ...]]:
     for queries, keys, d, width in ((3, 3, 3, 3), (1, 1, 1, 1), (1, 2, 1, 1), (2, 5, 4, 3)):
         for sharpness in (1, 0, 4, 30, 200):
             for variant in range(3):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.oracle.arithmetics import Objects
 from verify.oracle.elementary import ELEMENTARY
 
@@ -48,14 +48,14 @@ def _rational(x: Any) -> Any:
 
 
 class _Arb(Objects):
-    def balls(self, values: Array) -> Array:
+    def balls(self, values: Any) -> Any:
         """The array with any plain numbers, left by a constant formula, made balls."""
         return np.frompyfunc(arb, 1, 1)(values)
 
-    def number(self, value: Any) -> Array:
+    def number(self, value: Any) -> Any:
         return arb(fmpq(*value.as_integer_ratio()) if isinstance(value, Fraction) else value)
 
-    def by_sign(self, switch: Array, *branches: Array) -> Array:
+    def by_sign(self, switch: Any, *branches: Any) -> Any:
         return np.frompyfunc(_by_sign, 4, 1)(switch, *branches)
 
     def solve(self, A: Array, b: Array) -> Array:
@@ -78,7 +78,7 @@ ARB = _Arb(arb, arb.pi, _FUNCTIONS | {"log": _log})
 
 
 def _each(function: Callable[..., Any], *arrays: Array) -> Array:
-    return np.frompyfunc(function, len(arrays), 1)(*arrays).astype(np.float64)
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), np.float64)
 
 
 def certified(
@@ -91,7 +91,7 @@ def certified(
     precision settles is NaN.
     """
     rows = np.arange(count)
-    high = low = np.empty(0)
+    high = low = np.empty((0, 0))
     for precision in PRECISIONS:
         with _working_at(precision):
             balls = ARB.balls(evaluate(rows))

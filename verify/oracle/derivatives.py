@@ -11,7 +11,6 @@ import numpy as np
 from autograd.extend import defvjp, primitive
 from numpy.typing import NDArray
 
-from spec.arithmetic import Array
 from verify.oracle.arithmetics import FLOATS, Floats
 from verify.oracle.precise import MPMATH
 
@@ -20,7 +19,7 @@ defvjp(_erfc, lambda _, x: lambda w: -2 / math.sqrt(math.pi) * anp.exp(-x * x) *
 
 
 class _Traced(Floats):
-    def erfc(self, x: Array) -> Array:
+    def erfc(self, x: Any) -> Any:
         return _erfc(x)
 
 

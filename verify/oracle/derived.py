@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.oracle.arithmetics import FLOATS, Floats, Formula
 from verify.oracle.duals import Dual, Duals
 from verify.oracle.reverse import gradients
 
+Subgradients = tuple[Array, Array]
 
-def subgradients(
-    formula: Formula, w: Array, args: Sequence[Any], count: int
-) -> tuple[Array, Array]:
+
+def subgradients(formula: Formula, w: Array, args: Sequence[Any], count: int) -> Subgradients:
     """The lesser and the greater one-sided derivative where they differ, and NaN elsewhere.
 
     The columns of the first `count` arguments stand side by side.
@@ -25,9 +25,9 @@ def subgradients(
     return np.where(at_kink, low, np.nan), np.where(at_kink, high, np.nan)
 
 
-def sensitivity(m: Floats, formula: Formula, args: Sequence[Any], indices: Sequence[int]) -> Array:
+def sensitivity(m: Floats, formula: Formula, args: Sequence[Any], indices: Sequence[int]) -> Any:
     """Σ |x ∂y/∂x| over the listed arguments of an elementwise formula. A mask adds 0."""
-    total = 0
+    total: Any = 0
     for index in indices:
         x = args[index]
         moving = Dual(x, m.where(x > -np.inf, x, 0))

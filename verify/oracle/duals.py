@@ -3,16 +3,17 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from spec.arithmetic import Array, Condition
 from verify.oracle.arithmetics import Floats, Formula, Wrapping
 from verify.oracle.elementary import ELEMENTARY
 from verify.oracle.wrapped import COMPARISONS, Step, Wrapped
 
 
-def partials(step: Step, operands: Sequence[Array], a: Array, b: Array, y: Array) -> Sequence[Step]:
+def partials(step: Step, operands: Sequence[Array], a: Array, b: Any, y: Array) -> Sequence[Step]:
     """For each operand, the map that multiplies by y's derivative in it. Their values are a, b."""
     match step:
         case operator.neg:
@@ -35,19 +36,19 @@ def partials(step: Step, operands: Sequence[Array], a: Array, b: Array, y: Array
 class Dual(Wrapped):
     """value + slope ε, with ε² = 0. The slope broadcasts to the value."""
 
-    def __init__(self, value: Array, slope: Array) -> None:
+    def __init__(self, value: Array, slope: Any) -> None:
         self.value, self.slope = value, slope
 
     def combine(self, step: Step, *operands: Array) -> Array:
         values = list(map(_primal, operands))
-        y = step(*values)
+        y: Array = step(*values)
         if step in COMPARISONS:
             return y
         ways = zip(operands, partials(step, operands, values[0], values[-1], y), strict=False)
         slope = reduce(operator.add, (times(x.slope) for x, times in ways if isinstance(x, Dual)))
         return self.chained(y, slope) if step is operator.pow else Dual(y, slope)
 
-    def chained(self, value: Array, slope: Array) -> "Dual":
+    def chained(self, value: Array, slope: Any) -> "Dual":
         """What does not move stays put, even where the derivative is infinite, as at sqrt(0)."""
         if isinstance(slope, Wrapped):  # a slope of 0 may have a slope or a width of its own
             return Dual(value, slope)
@@ -62,12 +63,12 @@ class Duals(Wrapping):
     """The arithmetic of dual numbers whose parts belong to `base`."""
 
     def apply(self, name: str, x: Array) -> Array:
-        y = self._base.apply(name, _primal(x))
+        y: Array = self._base.apply(name, _primal(x))
         if not isinstance(x, Dual):
             return y
         return x.chained(y, x.slope * ELEMENTARY[name].slope(self._base, x.value, y))
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
+    def where(self, condition: Condition, a: Array, b: Array) -> Array:
         return self._chosen(partial(self._base.where, condition), a, b)
 
     def by_sign(self, switch: Array, *branches: Array) -> Array:
@@ -84,7 +85,7 @@ class Duals(Wrapping):
 def derivative(formula: Formula) -> Formula:
     """Of a formula in one argument. At a branch it is the derivative of the side that is taken."""
 
-    def slope(m: Floats, x: Array) -> Array:
+    def slope(m: Floats, x: Array) -> Any:
         y = formula(Duals(m), Dual(x, m.number(1)))
         return y.slope if isinstance(y, Dual) else m.number(0)
 

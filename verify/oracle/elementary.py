@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from spec.arithmetic import Array
+from spec.arithmetic import Arithmetic, Array
 
 
 class Function(NamedTuple):
@@ -16,22 +16,22 @@ class Function(NamedTuple):
     the "decreasing" ones are never negative. `ball` is needed where Arb has no method of the name.
     """
 
-    floats: Callable[[Array], Array]
+    floats: Callable[[Any], np.ndarray]
     shape: Literal["increasing", "positive", "even", "decreasing", "wave"]
     slope: Callable[[Any, Array, Array], Array]
     ball: Callable[[Any], Any] | None = None
 
 
-def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+def _each(function: Callable[[float], float]) -> Callable[[Any], np.ndarray]:
     return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64)
 
 
 def _tanh_slope(m: Any, x: Array, y: Array) -> Array:
-    decay = m.exp(2 * m.by_sign(x, x, x, -x))  # 1 - y² would cancel in the tails
+    decay: Array = m.exp(2 * m.by_sign(x, x, x, -x))  # 1 - y² would cancel in the tails
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 
-def _erf_slope(m: Any, x: Array, y: Array) -> Array:
+def _erf_slope(m: Arithmetic, x: Array, y: Array) -> Array:
     return m.exp(-x * x) * (2 / m.sqrt(m.pi))
 
 

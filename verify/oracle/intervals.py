@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
+from verify.dtypes import Array
 from verify.oracle.arithmetics import Floats
 from verify.oracle.elementary import ELEMENTARY
 from verify.oracle.wrapped import Step, Wrapped
@@ -26,7 +26,8 @@ _UNDERFLOW = 2.0**-1020
 
 
 class Interval(Wrapped):
-    def __init__(self, low: Array, high: Array) -> None:
+    def __init__(self, low: Any, high: Any) -> None:
+        """Each end is a float64 array, or one number."""
         self.low, self.high = low, high
 
     @property
@@ -34,7 +35,7 @@ class Interval(Wrapped):
         return (self.low,) if self.low is self.high else (self.low, self.high)
 
     @property
-    def holds_zero(self) -> Array:
+    def holds_zero(self) -> Any:
         return np.logical_not((self.low > 0) | (self.high < 0))
 
     @property
@@ -69,7 +70,7 @@ class Interval(Wrapped):
 _ONE = Interval(*[np.float64(1)] * 2)
 
 
-def _widened(low: Array, high: Array, relative: Array, absolute: float = _UNDERFLOW) -> Interval:
+def _widened(low: Any, high: Any, relative: float, absolute: float = _UNDERFLOW) -> Interval:
     low, high = np.minimum(low, _LARGEST), np.maximum(high, -_LARGEST)
     return Interval(
         low - (np.abs(low) * relative + absolute), high + (np.abs(high) * relative + absolute)
@@ -84,10 +85,10 @@ class _Intervals(Floats):
     """For elementwise formulas. An interval cannot be compared, so they branch with `by_sign`."""
 
     @property
-    def pi(self) -> Array:
+    def pi(self) -> Interval:
         return _widened(math.pi, math.pi, _ROUNDING)
 
-    def number(self, value: Any) -> Array:
+    def number(self, value: Any) -> Interval:
         if abs(value) > _LARGEST:
             return Interval(_LARGEST, np.inf) if value > 0 else -self.number(-value)
         nearest = np.float64(value)
@@ -96,11 +97,11 @@ class _Intervals(Floats):
         return _ONE if value == 1 else Interval(nearest, nearest)
 
     @np.errstate(all="ignore")
-    def apply(self, name: str, x: Array) -> Array:
+    def apply(self, name: str, x: Interval) -> Interval:
         function, shape = ELEMENTARY[name][:2]
         if shape == "wave":  # it moves no faster than its argument
-            start, width = function(x.low), x.high - x.low
-            start = _widened(start, start, _LIBRARY)
+            first, width = function(x.low), x.high - x.low
+            start = _widened(first, first, _LIBRARY)
             low, high = np.fmax(start.low - width, -1), np.fmin(start.high + width, 1)
             return _widened(low, high, _LIBRARY)
         ends = [function(end) for end in (x.magnitude if shape == "even" else x).ends]
@@ -109,7 +110,7 @@ class _Intervals(Floats):
         y = _widened(ends[0], ends[-1], _LIBRARY)
         return y if shape == "increasing" else Interval(np.maximum(y.low, 0), y.high)
 
-    def by_sign(self, switch: Array, *branches: Array) -> Array:
+    def by_sign(self, switch: Interval, *branches: Interval) -> Interval:
         possible = (
             np.logical_not(switch.low >= 0),
             switch.holds_zero,

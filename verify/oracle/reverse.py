@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.oracle.arithmetics import Floats, Wrapping
 from verify.oracle.duals import partials
 from verify.oracle.elementary import ELEMENTARY
 from verify.oracle.wrapped import COMPARISONS, Step, Wrapped, transpose
 
-Pullback = Callable[[Array], Array]
+Pullback = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,11 @@ class _Edge:
 
     operand: "Traced"
     pullback: Pullback
-    used: Array = None
+    used: Any = None
 
 
 class Traced(Wrapped):
-    def __init__(self, tape: "Tape", value: Array, edges: Sequence[_Edge] = ()) -> None:
+    def __init__(self, tape: "Tape", value: Any, edges: Sequence[_Edge] = ()) -> None:
         self._tape, self.value, self.edges = tape, value, edges
         tape.steps.append(self)
 
@@ -34,7 +33,7 @@ class Traced(Wrapped):
         return self._tape.combine(step, *operands)
 
 
-def _value(x: Array) -> Array:
+def _value(x: Any) -> Any:
     return x.value if isinstance(x, Traced) else x
 
 
@@ -46,14 +45,12 @@ class Tape(Wrapping):
         self._tie = tie
         self.steps: list[Traced] = []
 
-    def step(
-        self, value: Array, *ways: tuple[Array, Pullback] | tuple[Array, Pullback, Array]
-    ) -> Array:
+    def step(self, value: Any, *ways: tuple[Any, Pullback] | tuple[Any, Pullback, Any]) -> Any:
         edges = [_Edge(*way) for way in ways if isinstance(way[0], Traced)]
         # A constant of a wrapping base is traced too, or its own operators would take over.
         return Traced(self, value, edges) if edges or isinstance(value, Wrapped) else value
 
-    def combine(self, step: Step, *operands: Any) -> Array:
+    def combine(self, step: Step, *operands: Any) -> Any:
         x, other = operands[0], operands[-1]
         a, b = _value(x), _value(other)
         if step in COMPARISONS:
@@ -70,7 +67,7 @@ class Tape(Wrapping):
         ways = zip(operands, partials(step, operands, a, b, y), strict=False)
         return self.step(y, *((operand, pullback, True) for operand, pullback in ways))
 
-    def _scattered(self, g: Array, index: Any, shape: tuple[int, ...]) -> Array:
+    def _scattered(self, g: Any, index: Any, shape: tuple[int, ...]) -> Any:
         """The adjoint of indexing: `g` put back in its places, and 0 elsewhere."""
         taken = np.arange(np.prod(shape)).reshape(shape)[index]
         if np.unique(taken).size < np.size(taken):
@@ -80,24 +77,24 @@ class Tape(Wrapping):
         picked = g[np.unravel_index(np.maximum(source, 0), taken.shape)] if taken.shape else g
         return self._base.where(source >= 0, picked, 0)
 
-    def apply(self, name: str, x: Array) -> Array:
+    def apply(self, name: str, x: Any) -> Any:
         a = _value(x)
         if name == "abs" and isinstance(x, Traced):
             return self.where(x < 0, -x, x)
         y = self._base.apply(name, a)
         return self.step(y, (x, lambda g: g * ELEMENTARY[name].slope(self._base, a, y), True))
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
         y = self._base.where(condition, _value(a), _value(b))
         return self.step(y, (a, lambda g: g, condition), (b, lambda g: g, ~np.asarray(condition)))
 
-    def sum(self, x: Array) -> Array:
+    def sum(self, x: Any) -> Any:
         return self.step(self._base.sum(_value(x)), (x, lambda g: g, True))
 
-    def mean(self, x: Array) -> Array:
+    def mean(self, x: Any) -> Any:
         return self.step(self._base.mean(_value(x)), (x, lambda g: g / x.shape[-1], True))
 
-    def max(self, x: Array) -> Array:
+    def max(self, x: Any) -> Any:
         y = self._base.max(_value(x))
         winners = np.logical_not(_value(x) < y)
         if not self._tie:
@@ -106,20 +103,20 @@ class Tape(Wrapping):
             winners &= winners.sum(axis=-1, keepdims=True) == 1
         return self.step(y, (x, lambda g: g, winners))
 
-    def solve(self, A: Array, b: Array) -> Array:
+    def solve(self, A: Any, b: Any) -> Any:
         y = self._base.solve(_value(A), _value(b))
 
-        def to_b(g: Array) -> Array:
+        def to_b(g: Any) -> Any:
             return self._base.solve(_value(A).T, g)
 
         return self.step(y, (A, lambda g: -to_b(g)[:, None] * y[None, :]), (b, to_b))
 
-    def singular_values(self, A: Array) -> Array:
+    def singular_values(self, A: Any) -> Any:
         if isinstance(A, Traced):
             raise TypeError("m.singular_values has no derived gradient")
         return self._base.singular_values(A)
 
-    def pulled_back(self, result: Array, w: Array, leaves: Sequence[Traced]) -> tuple[Array, ...]:
+    def pulled_back(self, result: Any, w: Any, leaves: Sequence[Traced]) -> tuple[Any, ...]:
         """A branch not taken may hold NaN, so each adjoint goes with a mask of where it counts."""
         m, found = self._base, {id(result): (w, np.ones(w.shape, bool))}
         for step in reversed(self.steps):
@@ -143,7 +140,7 @@ class Tape(Wrapping):
         )
 
 
-def _product_pullbacks(a: Array, b: Array) -> tuple[Pullback, Pullback]:
+def _product_pullbacks(a: Any, b: Any) -> tuple[Pullback, Pullback]:
     match len(a.shape), len(b.shape):
         case 2, 2:
             return lambda g: g @ b.T, lambda g: a.T @ g
@@ -154,7 +151,7 @@ def _product_pullbacks(a: Array, b: Array) -> tuple[Pullback, Pullback]:
     return lambda g: g * b, lambda g: g * a
 
 
-def _summed_to(m: Floats, shape: tuple[int, ...], g: Array, live: Array) -> tuple[Array, Array]:
+def _summed_to(m: Floats, shape: tuple[int, ...], g: Any, live: Any) -> tuple[Any, Any]:
     """The adjoint of broadcasting from `shape`, which has at most two axes."""
     extra = live.ndim - len(shape)
     padded = (1,) * extra + shape
@@ -166,8 +163,8 @@ def _summed_to(m: Floats, shape: tuple[int, ...], g: Array, live: Array) -> tupl
 
 
 def gradients(
-    m: Floats, formula: Step, w: Array, args: Sequence[Any], count: int, tie: int = 0
-) -> tuple[Array, ...]:
+    m: Floats, formula: Step, w: Any, args: Sequence[Any], count: int, tie: int = 0
+) -> tuple[Any, ...]:
     """The vector-Jacobian products in the first `count` arguments."""
     tape = Tape(m, tie)
     leaves = [Traced(tape, x) for x in args[:count]]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from spec.arithmetic import Array
 from verify.dtypes import Dtype
 from verify.oracle.arithmetics import FLOATS, Floats, Wrapping
 from verify.oracle.wrapped import COMPARISONS, Step, Wrapped, transpose
@@ -25,13 +24,13 @@ _EXACT = (operator.neg, operator.getitem, transpose)
 
 
 @lru_cache(maxsize=4)
-def _pool(center: float, reach: float) -> Array:
+def _pool(center: float, reach: float) -> np.ndarray:
     """Uniform numbers within `reach` of `center`. Drawing anew would be most of a run's cost."""
     return center + reach * np.random.default_rng(0).uniform(-1, 1, 2**20 + _STARTS)
 
 
 class Rounded(Wrapped):
-    def __init__(self, m: "Rounding", value: Array) -> None:
+    def __init__(self, m: "Rounding", value: Any) -> None:
         self._m, self.value = m, value
 
     def combine(self, step: Step, *operands: Any) -> Any:
@@ -44,7 +43,7 @@ class Rounded(Wrapped):
         return Rounded(self._m, result) if step in _EXACT else self._m.rounded(result)
 
 
-def plain(x: Array) -> Array:
+def plain(x: Any) -> Any:
     return x.value if isinstance(x, Rounded) else x
 
 
@@ -53,7 +52,7 @@ def sum_error(dtype: Dtype, terms: int) -> float:
     return float(dtype.accumulator_roundoff * min(terms, _MOST_TERMS) ** 0.5 / 2)
 
 
-def error_in_order(x: Array, dtype: Dtype, dither: float, terms: int) -> Array:
+def error_in_order(x: np.ndarray, dtype: Dtype, dither: float, terms: int) -> np.ndarray:
     """The error of really adding along the last axis in order, as part of a sum of `terms`.
 
     Equal or tiny terms all round the same way, which no random walk shows. How they round depends
@@ -68,7 +67,7 @@ def error_in_order(x: Array, dtype: Dtype, dither: float, terms: int) -> Array:
     for start in range(0, x.shape[-1], block):
         part = narrow[..., start : start + block]
         error += np.cumsum(part, axis=-1)[..., -1:] - part.sum(-1, np.float64, keepdims=True)
-    return np.where(np.isfinite(error), error, 0) * size / dither
+    return np.asarray(np.where(np.isfinite(error), error, 0) * size / dither)
 
 
 class Rounding(Wrapping):
@@ -92,7 +91,7 @@ class Rounding(Wrapping):
         self._by_value = by_value
         self._unit = gain * max(dtype.unit_roundoff, _FINEST)
 
-    def _noise(self, x: Array, center: float = 0, reach: float = 1) -> Array:
+    def _noise(self, x: Any, center: float = 0, reach: float = 1) -> Any:
         """Uniform numbers within `reach` of `center`, one for each entry."""
         if self._by_value and self._base is FLOATS:
             # A sawtooth of the bits, with a random phase and a period of 1.5 to 3 roundings.
@@ -104,14 +103,14 @@ class Rounding(Wrapping):
         drawn = _pool(center, reach)[self._rng.integers(_STARTS) :][: prod(shape)]
         return drawn.reshape(shape) if drawn.size == prod(shape) else np.resize(drawn, shape)
 
-    def rounded(self, x: Array) -> Rounded:
+    def rounded(self, x: Any) -> Rounded:
         result = x * self._noise(x, 1, self._unit)
         if self._dtype.floor < self._dtype.smallest_normal and self._base is FLOATS:
             # Subnormal numbers are evenly spaced. Rounding never changes a sign.
             result += np.minimum(np.abs(result), self._dtype.floor / 2) * self._noise(x)
         return Rounded(self, result)
 
-    def given(self, x: Array, *, normwise: bool = False) -> Rounded:
+    def given(self, x: Any, *, normwise: bool = False) -> Rounded:
         """An argument. A sound method may give the exact answer for a slightly different one.
 
         That difference is a rounding of float32 or finer: in 16 bits it would excuse too much
@@ -122,18 +121,18 @@ class Rounding(Wrapping):
             return Rounded(self, x + change * 2 * self._base.sqrt((x * x).sum()))
         return Rounded(self, x * (1 + change))
 
-    def _with_sum_error(self, total: Array, squares: Array, terms: int) -> Array:
+    def _with_sum_error(self, total: Any, squares: Any, terms: int) -> Any:
         """`squares` is the sum of the terms' squares."""
         error = self._base.sqrt(self._base.abs(squares + total * total))
         error *= self._noise(total) * (self._gain * sum_error(self._dtype, terms) * 3**0.5)
         return total + error
 
-    def product(self, a: Array, b: Array) -> Rounded:
+    def product(self, a: Any, b: Any) -> Rounded:
         """The operands are rounded too, since a factor such as 1/√d may be applied to either."""
         a, b = (self.rounded(x).value for x in (a, b))
         return self.rounded(self._with_sum_error(a @ b, (a * a) @ (b * b), a.shape[-1]))
 
-    def total(self, blocks: Iterable[Array], terms: int, divisor: int = 1) -> Array:
+    def total(self, blocks: Iterable[Any], terms: int, divisor: int = 1) -> Any:
         exact = squares = in_order = 0
         direction, dither = self._rng.choice([1, -1]), self._rng.uniform(1, 2)
         for x in map(plain, blocks):
@@ -142,13 +141,13 @@ class Rounding(Wrapping):
                 in_order += error_in_order(x[..., ::direction], self._dtype, dither, terms)
         return self.rounded((self._with_sum_error(exact, squares, terms) + in_order) / divisor)
 
-    def sum(self, x: Array) -> Array:
+    def sum(self, x: Any) -> Any:
         return self.total([x], x.shape[-1])
 
-    def mean(self, x: Array) -> Array:
+    def mean(self, x: Any) -> Any:
         return self.total([x], x.shape[-1], x.shape[-1])
 
-    def apply(self, name: str, x: Array) -> Array:
+    def apply(self, name: str, x: Any) -> Any:
         if not isinstance(x, Rounded):
             return self._base.apply(name, x)
         if name == "log":  # log p - log q may be computed as log(p / q), whose quotient is rounded
@@ -156,14 +155,14 @@ class Rounding(Wrapping):
         y = self._base.apply(name, x.value)
         return Rounded(self, y) if name == "abs" else self.rounded(y)
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
         return Rounded(self, self._base.where(condition, plain(a), plain(b)))
 
-    def max(self, x: Array) -> Array:
+    def max(self, x: Any) -> Any:
         return Rounded(self, self._base.max(plain(x)))
 
-    def solve(self, A: Array, b: Array) -> Array:
+    def solve(self, A: Any, b: Any) -> Any:
         return self.rounded(self._base.solve(plain(A), plain(b)))
 
-    def singular_values(self, A: Array) -> Array:
+    def singular_values(self, A: Any) -> Any:
         return self.rounded(self._base.singular_values(plain(A)))

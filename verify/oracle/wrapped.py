@@ -4,9 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from spec.arithmetic import Array
-
-Step = Callable[..., Array]
+Step = Callable[..., Any]
 
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
@@ -19,14 +17,14 @@ def _reflected(step: Step) -> Callable[["Wrapped", Any], Any]:
     return lambda self, other: self.combine(step, other, self)
 
 
-def transpose(x: Array) -> Array:
+def transpose(x: Any) -> Any:
     return x.T
 
 
 class Wrapped:
     """Turns every operator into a call of `combine`."""
 
-    value: Array
+    value: Any
     __array_ufunc__ = None  # makes NumPy arrays defer to the operators below
 
     @property
@@ -36,7 +34,7 @@ class Wrapped:
     def combine(self, step: Step, *operands: Any) -> Any:
         raise NotImplementedError
 
-    def __array__(self, *args: Any, **options: Any) -> Array:
+    def __array__(self, *args: Any, **options: Any) -> Any:
         raise TypeError("NumPy's functions do not work on a formula's arrays")
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from hypothesis import strategies as st
 
-from spec.arithmetic import Arithmetic, Array
+from spec.arithmetic import Arithmetic
 from verify.oracle.arithmetics import FLOATS
 from verify.suite.expect import U
 from verify.suite.inputs import Floats
@@ -19,7 +19,7 @@ class Rule:
     """`gain` bounds the absolute row sums of the first and second derivatives in each parent, on
     axes of up to 3 entries. For a product it is multiplied by the size of the factors."""
 
-    formula: Callable[..., Array]
+    formula: Callable[..., Any]
     arity: int = 1
     gain: int = 1
     product: bool = False
@@ -74,7 +74,7 @@ class Graph:
     def numbered(self) -> list[tuple[int, Node]]:
         return list(enumerate(self.nodes, len(self.inputs)))
 
-    def values(self, m: Arithmetic, flat_inputs: Array) -> list[Array]:
+    def values(self, m: Arithmetic, flat_inputs: Any) -> list[Any]:
         ends = accumulate(x.size for x in self.inputs)
         values = [
             flat_inputs[end - x.size : end].reshape(x.shape)

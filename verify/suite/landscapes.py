@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import reference
-from spec.arithmetic import Array
 from verify.suite.inputs import Floats, orthonormal
 
 
@@ -41,7 +40,7 @@ class Waves:
     def at_a_point(cls, rng: np.random.Generator) -> tuple["Waves", Floats]:
         return cls(rng.uniform(-1, 1, (3, 3))), rng.uniform(-1.9, 1.9, 3)
 
-    def formula(self, m: Any, x: Array) -> Array:
+    def formula(self, m: Any, x: Any) -> Any:
         return m.sum(m.sin(m.array(self.W) @ x))
 
     def __call__(self, x: Floats) -> float:

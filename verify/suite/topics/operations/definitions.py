@@ -153,7 +153,7 @@ def _sensitivities(case: Case) -> Iterator[tuple[Floats, Floats, Floats]]:
         if np.allclose(operation.results(FLOATS, *shifted.operands(FLOATS)), results):
             case = shifted
     for result, bound, true in zip(results, stated, _differenced_sensitivities(case), strict=True):
-        yield abs(result), np.broadcast_to(bound.sensitivity, result.shape), true
+        yield abs(result), np.broadcast_to(np.asarray(bound.sensitivity), result.shape), true
 
 
 def _differenced_sensitivities(case: Case) -> Sequence[Floats]:

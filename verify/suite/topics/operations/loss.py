@@ -19,7 +19,7 @@ from verify.suite.topics.operations.units import FEW, SCORES
 VARIANCES = reals(0.01, 100)
 
 
-def log_density(m: Arithmetic, y: Array, mean: Array, variance: Array) -> Array:
+def log_density(m: Arithmetic, y: Array | float, mean: Array | float, variance: Array) -> Array:
     return -((y - mean) ** 2) / variance / 2 - m.log(m.sqrt(2 * m.pi * variance))
 
 
