@@ -6,7 +6,7 @@ import sympy as sp
 
 i, j, k, m, n = sp.symbols("i j k m n", integer=True, positive=True)
 """Indices, which start at 1, and sizes."""
-every = sp.Symbol("κ", integer=True, positive=True)
+every = sp.Symbol("r", integer=True, positive=True)
 """An index that only hypotheses use, so that they hold for each of its values."""
 same = sp.KroneckerDelta
 

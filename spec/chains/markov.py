@@ -168,7 +168,7 @@ def perron_frobenius() -> Steps:
         lemma=RANK,
     )
     yield AtMost(
-        "Let Tv = λv, with a = |v| and ρ = |λ|. The triangle inequality bounds each ρ a_κ. Add"
+        "Let Tv = λv, with a = |v| and ρ = |λ|. The triangle inequality bounds each ρ a_r. Add"
         " these bounds.",
         modulus * total(a[i]),
         total(_applied(T, a, i)),

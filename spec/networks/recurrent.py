@@ -225,6 +225,21 @@ def state_jacobian() -> Steps:
         J * (P * d + e) + new,
         sp.MatMul(J, P, d) + sp.MatAdd(J * e, new),
     )
+    (W, start), act, u = map(array, "Ws"), sp.Function("act", real=True), sp.Symbol("u", real=True)
+    middle = sp.Symbol("l", integer=True, positive=True)
+
+    def first(unit: Any) -> Any:
+        return total(W[unit, j] * start[j], j)
+
+    def slope(at: Any) -> Any:
+        return sp.Subs(sp.Derivative(act(u), u), u, at)
+
+    second = total(W[i, middle] * act(first(middle)), middle)
+    yield Equal(
+        "For two steps of s_t = act(W s_(t-1)), differentiating the nested expression agrees.",
+        sp.Derivative(act(second), start[k]),
+        total(slope(second) * W[i, m] * slope(first(m)) * W[m, k], m),
+    )
     A, B, s = sp.Matrix([[1, 1], [0, 1]]), sp.Matrix([[1, 0], [1, 1]]), column("s", 2)
     found = (B * (A * s)).jacobian(s)
     yield Refute(

@@ -82,13 +82,31 @@ def _has_one_behavior(node: Any, t: Any) -> bool:
 def integral(integrand: Any, x: Any, ends: list[Any]) -> Any:
     if len(ends) != 2:
         raise Unsupported("An integral needs both its limits.")
-    same = sp.Symbol("_x", real=True)  # so that the cache knows the integral again
+    has_parameters = sp.Tuple(integrand, *ends).free_symbols - {x}
+    if has_parameters and not _has_no_pole(integrand, x):
+        raise Unsupported("At some values of its parameters, the integral may run through a pole.")
+    same = sp.Symbol("_x", **x.assumptions0)  # so that the cache knows the integral again
     return closed_form(sp.Integral(integrand.xreplace({x: same}), (same, *ends)))
+
+
+def _has_no_pole(node: Any, x: Any) -> bool:
+    if node.is_Atom or not node.has(x):
+        return True
+    if isinstance(node, sp.Pow | sp.log):
+        whole = node.is_Pow and node.exp.is_Integer
+        if not (node.args[0].is_positive or (whole and (node.exp > 0 or node.base.is_nonzero))):
+            return False
+    elif not isinstance(node, (sp.Add, sp.Mul, *_CONTINUOUS)):
+        return False
+    return all(_has_no_pole(part, x) for part in node.args)
 
 
 @lru_cache(maxsize=256)
 def closed_form(node: Any) -> Any:
-    value = node.doit()
+    try:
+        value = node.doit()
+    except NotImplementedError:  # such as a limit that depends on the sign of a difference
+        value = node
     if value.has(sp.Limit, sp.Integral, sp.Sum, sp.Product, sp.AccumBounds, sp.nan, sp.zoo):
         raise Unsupported(f"SymPy finds no value for this {type(node).__name__.lower()}.")
     return value

@@ -20,16 +20,25 @@ def time_limit(seconds: float) -> Iterator[None]:
     end, thread = time.process_time() + seconds, ctypes.c_ulong(threading.get_ident())
     done, stopping = threading.Event(), threading.Lock()
 
-    def watch() -> None:
-        while not done.wait(max(end - time.process_time(), 0.05)):
-            with stopping:
-                if time.process_time() > end and not done.is_set():
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(OutOfTime))
-                    return
+    class Stop(BaseException):
+        """This limit's own, so that it passes through the limits inside it."""
 
-    threading.Thread(target=watch, daemon=True).start()
+    def watch() -> None:
+        pause = seconds
+        while not done.wait(min(pause, threading.TIMEOUT_MAX)):
+            with stopping:
+                pause = end - time.process_time()
+                if pause < 0 and not done.is_set():
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Stop))
+            pause = max(pause, 0.05) if pause >= 0 else 1  # again, if the code caught it
+
     try:
-        yield
-    finally:
-        with stopping:
-            done.set()
+        try:
+            threading.Thread(target=watch, daemon=True).start()
+            yield
+        finally:
+            with stopping:
+                done.set()
+    except Stop:
+        done.set()
+        raise OutOfTime from None

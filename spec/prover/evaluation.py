@@ -162,6 +162,8 @@ class Evaluator:
                 return self(node.rewrite(sp.exp))
         if not isinstance(node, sp.Function):
             raise Unsupported(f"The prover cannot evaluate {name}.")
+        if level := max(map(numbers.level_of, arguments), default=0):
+            return self._by_its_derivatives(node, arguments, level)
         if not all(isinstance(argument, Fraction) for argument in arguments):
             raise Unsupported(f"The prover can evaluate {name} only at rational numbers.")
         value = node.func(*map(sp.Rational, arguments))
@@ -170,6 +172,18 @@ class Evaluator:
         if not (value := value.evalf(70)).is_Float:
             raise Undefined
         return numbers.around(value._to_mpmath(230), value._to_mpmath(230))
+
+    def _by_its_derivatives(self, node: Any, arguments: list[Any], level: int) -> Dual:
+        """A function that has no rule here, with the partial derivatives that SymPy knows."""
+        names = [sp.Dummy() for _ in arguments]
+        values, slopes = zip(*(numbers.parts(x, level) for x in arguments), strict=True)
+        plain, at = node.func(*names), self.where(dict(zip(names, values, strict=True)))
+        moving = [
+            (plain.diff(x), slope) for x, slope in zip(names, slopes, strict=True) if slope != 0
+        ]
+        if any(partial.has(sp.Derivative) for partial, _ in moving):
+            raise Unsupported(f"The prover cannot differentiate {type(node).__name__}.")
+        return Dual(level, at(plain), sum((at(f) * slope for f, slope in moving), Fraction(0)))
 
     def _stand_in(self, node: Any) -> Any:
         """A positive polynomial for an unknown function, and a number for a random quantity."""
@@ -206,7 +220,7 @@ class Evaluator:
         values = {symbol: self(symbol) for symbol in node.free_symbols if symbol.is_Symbol}
         if not all(isinstance(value, Fraction) for value in values.values()):
             raise Unsupported(f"The prover cannot differentiate a {type(node).__name__}.")
-        found = Translation().scalar(node.subs({x: sp.Rational(at) for x, at in values.items()}))
+        found = Translation({x: sp.Rational(at) for x, at in values.items()}).scalar(node)
         if found.has(sp.nan, sp.zoo):
             raise Undefined
         return self(found)

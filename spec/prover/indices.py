@@ -153,7 +153,8 @@ class Translation:
         if not limits:
             return self.scalar(function)
         *inner, (x, *ends) = limits
-        own = sp.Dummy(x.name, real=True)
+        above = ends and all(self.scalar(end).is_extended_nonnegative for end in ends)
+        own = sp.Dummy(x.name, real=True, positive=above or None)
         integrand = _without_arrays(self.binding(x, own)._integral(function, inner), own)
         return analysis.integral(integrand, own, [*map(self.scalar, ends)])
 
@@ -196,6 +197,8 @@ class Translation:
                     (sp.KroneckerDelta(i, r) * sp.KroneckerDelta(j, c), r, c) for r, c in places
                 )
                 return sp.Add(*(at * self.scalar(node[r, c]) for at, r, c in picked if at != 0))
+            case sp.MatrixSymbol() if node in self.symbols:
+                return self.entry(self.symbols[node], i, j)
             case sp.MatrixSymbol():
                 return Entry(label_of(node), i, j)
             case sp.Identity():

@@ -64,7 +64,7 @@ class Problem:
         self.sizes: set[Any] = set()
         self.extents: dict[tuple[Any, int], set[tuple[Any, Any]]] = defaultdict(set)
         self.symbols: dict[Any, Any] = {}
-        """What stands for a symbol that is known to be an integer, or real, only by its use."""
+        """What stands for a symbol whose sign or kind is known only from the step."""
         self.implied: list[Condition] = []
         """What is taken for granted of sizes and indices."""
         self._read_sizes()
@@ -80,6 +80,7 @@ class Problem:
                 for symbol in _free(list(_walk(fact, _Scope()))):
                     if self.symbols.get(symbol, symbol).is_real is None:
                         self._declare(symbol, real=True)
+        self._read_signs(stated)
         self.conditions = list(dict.fromkeys(c for pair in sides for c in _conditions(*pair)))
         self.smoothness = list(dict.fromkeys(c for pair in sides for c in _smoothness(*pair)))
 
@@ -91,6 +92,14 @@ class Problem:
         missing = {fact: True for fact in facts if getattr(known, f"is_{fact}") is None}
         if missing:
             self.symbols[symbol] = sp.Dummy(symbol.name, **known.assumptions0, **missing)
+
+    def _read_signs(self, stated: list[Any]) -> None:
+        """Limits and integrals can use only the signs that the symbols themselves carry."""
+        for fact in (fact.canonical for fact in stated if isinstance(fact, sp.Rel)):
+            x = fact.lhs
+            if isinstance(x, sp.Symbol) and fact.rhs == 0 and self.symbols.get(x, x).is_real:
+                name = next(name for name, kind in _RELATIONS.items() if isinstance(fact, kind))
+                self._declare(x, **({} if name == "zero" else {name: True}))
 
     def _read_sizes(self) -> None:
         for node, scope in self.nodes:

@@ -10,9 +10,9 @@ from sympy.assumptions import AppliedPredicate
 from spec.prover import signs
 from spec.prover.decision import Unsupported
 from spec.prover.evaluation import SIGNS_OF
+from spec.prover.facts import NONNEGATIVE, POSITIVE, ZERO, Fact, Signs, evident
 from spec.prover.indices import ARRAYS, Entry, Total, Translation, label_of, new_index, shape_of
 from spec.prover.problem import Condition, Problem
-from spec.prover.signs import NONNEGATIVE, POSITIVE, ZERO, Fact, Signs
 from spec.prover.sums import Normalizer, multiplied
 
 _WANTED = {"==": ZERO, "<=": NONNEGATIVE, "<": POSITIVE}
@@ -29,6 +29,10 @@ class Proof:
         """Each with the indices for all of which it holds."""
         self.taken: set[Condition] = set()
         self.stand_ins: dict[Any, Any] = {}
+        if problem.relation != "==" and not problem.has(sp.Derivative, sp.Inverse, sp.Determinant):
+            for matrix in (m for m, known in problem.kinds.items() if "positive_definite" in known):
+                root = sp.MatrixSymbol(f"root of {matrix}", *matrix.shape)
+                self.translation.symbols[matrix] = sp.MatMul(root.T, root)
         for condition in (*problem.implied, *problem.hypotheses):
             self._take(condition)
         for matrix, known in problem.kinds.items():
@@ -50,8 +54,10 @@ class Proof:
     def succeeds(self, effort: int) -> bool:
         """An identity may not lean on where its sides are real, lest log x² become 2 log x."""
         problem = self.problem
-        for condition in problem.smoothness + problem.conditions * (problem.relation != "=="):
-            self._take(condition)
+        for condition in (*problem.smoothness, *problem.conditions):
+            divisor = isinstance(condition.statement, sp.Ne)
+            if problem.relation != "==" or condition in problem.smoothness or (divisor and effort):
+                self._take(condition)
         gaps = self._gaps(problem.right, problem.left)
         return all(self._shows(gap, _WANTED[problem.relation], effort) for gap, _ in gaps)
 
@@ -120,7 +126,7 @@ class Proof:
     def _shows(self, gap: Any, wanted: Signs, effort: int, depth: int = _DEEPEST_SUM) -> bool:
         if not gap.has(*ARRAYS, sp.KroneckerDelta):
             return self._as_scalars(gap, wanted, effort)
-        if wanted != ZERO and signs.evident(gap) <= wanted:
+        if wanted != ZERO and evident(gap) <= wanted:
             return True
         normal = self.normal(gap)
         for delta in sorted(_outermost(normal, sp.KroneckerDelta), key=sp.default_sort_key):
@@ -152,7 +158,7 @@ class Proof:
 
     def _abstracted(self, value: Any) -> Any:
         for array in _outermost(value, *ARRAYS) - set(self.stand_ins):
-            known = signs.evident(array)
+            known = evident(array)
             facts = {
                 "nonzero": 0 not in known,
                 "nonnegative": -1 not in known,

@@ -1,39 +1,31 @@
 """Proves that a scalar expression is zero, or has a sign, wherever some facts hold."""
 
-import math
-import random
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy as sp
 
 from spec.prover import analysis
 from spec.prover.decision import Unsupported
-
-Signs = frozenset[int]
-ZERO, POSITIVE, NEGATIVE = frozenset({0}), frozenset({1}), frozenset({-1})
-NONNEGATIVE, NONPOSITIVE, NONZERO = ZERO | POSITIVE, ZERO | NEGATIVE, POSITIVE | NEGATIVE
-ANY = NONZERO | ZERO
+from spec.prover.facts import (
+    ANY,
+    NEGATIVE,
+    NONNEGATIVE,
+    NONPOSITIVE,
+    NONZERO,
+    POSITIVE,
+    ZERO,
+    Fact,
+    Signs,
+    evident,
+    is_empty,
+    looks_false,
+    possible_signs,
+)
 
 _BRANCHES = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min, sp.Rel)
 _SMOOTH = (sp.Add, sp.Mul, sp.exp, sp.sin, sp.cos, sp.tanh, sp.sinh, sp.cosh, sp.atan, sp.erf)
-_ROUGH: dict[str, Callable[..., float]] = {
-    "Add": lambda *terms: sum(terms),
-    "Mul": lambda *factors: math.prod(factors),
-    "Pow": math.pow,
-    "Abs": abs,
-    "Max": max,
-    "Min": min,
-    "sign": lambda x: math.copysign(x != 0, x),
-    **{name: getattr(math, name) for name in ("exp", "log", "sin", "cos", "tanh", "atan", "erf")},
-}
-
-
-class Fact(NamedTuple):
-    value: Any
-    signs: Signs
 
 
 def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
@@ -41,13 +33,13 @@ def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
     value, wanted = goal
     if any(fact.value.has(sp.nan, sp.zoo) for fact in facts):
         facts = [fact for fact in facts if not fact.value.has(sp.nan, sp.zoo)]
-    if _is_empty(facts):
+    if is_empty(facts):
         return True
     if value.has(sp.nan, sp.zoo):
         return False
-    if value == 0 if wanted == ZERO else _signs(value, facts) <= wanted:
+    if value == 0 if wanted == ZERO else possible_signs(value, facts) <= wanted:
         return True
-    if _looks_false(goal, facts):
+    if looks_false(goal, facts):
         return False
     if wanted == ZERO and _is_zero(value):
         return True
@@ -58,54 +50,12 @@ def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
     if cases:
         return all(follows(Fact(case, wanted), known, effort) for case, known in cases)
     if wanted == ZERO:
-        return _signs(value, facts) == ZERO or (effort > 0 and sp.simplify(value) == 0)
+        return possible_signs(value, facts) == ZERO or (effort > 0 and sp.simplify(value) == 0)
     if not effort:
         return False
     if wanted == NONZERO:
         return any(follows(Fact(value, side), facts, effort) for side in (POSITIVE, NEGATIVE))
     return _has_sign(value if 1 in wanted else -value, 0 not in wanted, facts, effort)
-
-
-def _is_empty(facts: Sequence[Fact]) -> bool:
-    """Whether no point is in this case."""
-    return any(
-        not evident(value) & signs for value, signs in facts if not value.has(sp.nan, sp.zoo)
-    )
-
-
-def _looks_false(goal: Fact, facts: Sequence[Fact]) -> bool:
-    """Saves the time of a hopeless argument, by a few values in floating point."""
-    symbols = sorted(sp.Tuple(goal.value, *(f.value for f in facts)).free_symbols, key=str)
-    rng = random.Random(0)
-    for _ in range(1 if goal.signs == ZERO and not facts else 8):
-        point = {x: _rough_value(x, rng) for x in symbols}
-        try:
-            met = all(_rough_signs(value, point) <= signs for value, signs in facts)
-            if met and not _rough_signs(goal.value, point) & goal.signs:
-                return True
-        except (ArithmeticError, TypeError, ValueError, NotImplementedError):
-            continue
-    return False
-
-
-def _rough_value(x: Any, rng: random.Random) -> float:
-    size = rng.randint(1, 4) if x.is_integer else rng.uniform(0.1, 3)
-    return size * rng.choice(sorted(evident(x) - ZERO or ZERO))
-
-
-def _rough_signs(value: Any, point: dict[Any, float]) -> Signs:
-    terms = [_rough(term, point) for term in sp.Add.make_args(value)]
-    if not abs(sum(terms)) > 1e-6 * (1 + sum(map(abs, terms))):
-        return ANY
-    return POSITIVE if sum(terms) > 0 else NEGATIVE
-
-
-def _rough(node: Any, point: dict[Any, float]) -> float:
-    if not node.args:
-        return point[node] if node.is_Symbol else float(node)
-    if (function := _ROUGH.get(type(node).__name__)) is None:
-        raise NotImplementedError
-    return float(function(*(_rough(part, point) for part in node.args)))
 
 
 def _generalized(value: Any, facts: Sequence[Fact]) -> Any:
@@ -150,40 +100,6 @@ def _split_logarithms(value: Any) -> Any:
     )
 
 
-def evident(value: Any) -> Signs:
-    """The signs that the assumptions on the symbols leave possible."""
-    if value.is_extended_positive:
-        return POSITIVE
-    if value.is_extended_negative:
-        return NEGATIVE
-    found = ANY - ZERO if value.is_zero is False else ANY
-    if value.is_extended_nonnegative:
-        found -= NEGATIVE
-    return found - POSITIVE if value.is_extended_nonpositive else found
-
-
-def _signs(value: Any, facts: Sequence[Fact]) -> Signs:
-    found = _signs_of_forms(value)
-    for known, signs in facts:
-        if len(found) == 1 or known.is_Number or not known.free_symbols <= value.free_symbols:
-            continue
-        whole, part = _with_factors_out(value), _with_factors_out(known)
-        if part.is_Add and not whole.has(part) and not whole.has(-part):
-            continue
-        ratio = whole / part
-        if (ratio.is_positive or ratio.is_negative) and ratio.is_finite:
-            found &= {sign if ratio.is_positive else -sign for sign in signs}
-    return found
-
-
-@lru_cache(maxsize=1024)
-def _signs_of_forms(value: Any) -> Signs:
-    found = evident(value)
-    has_divisor = any(power.exp.is_negative for power in value.atoms(sp.Pow))
-    return found & evident(sp.together(value)) if len(found) > 1 and has_divisor else found
-
-
-_with_factors_out = lru_cache(maxsize=1024)(sp.factor_terms)
 _Cases = list[tuple[Any, list[Fact]]]
 
 
@@ -204,7 +120,7 @@ def _using_a_fact(value: Any, facts: Sequence[Fact]) -> _Cases:
                     (new, _changed([*rest, *own, *kept], x, new)) for new, kept in chain(*changes)
                 ]
                 return [
-                    (value if _is_empty(known) else value.xreplace({x: new}), known)
+                    (value if is_empty(known) else value.xreplace({x: new}), known)
                     for new, known in cases
                 ]
     return []
@@ -231,8 +147,11 @@ def _solved(value: Any, sign: int, x: Any) -> list[tuple[Any, list[Fact]]]:
         or (side > 0 and x.is_integer and root.is_nonnegative)
     ):
         return [(root + side * r, [])]
+    again = [Fact(value, frozenset({sign}))]
+    if x.is_nonpositive:
+        size = sp.Dummy("r", nonnegative=True, positive=x.is_negative, integer=x.is_integer)
+        return [(-size, again)]
     if evident(x) == NONNEGATIVE:
-        again = [Fact(value, frozenset({sign}))]
         return [(sp.S.Zero, again), (sp.Dummy("r", positive=True, integer=x.is_integer), again)]
     if x.is_positive and side > 0 and root.is_nonnegative:
         return [(root + r, [])]
@@ -251,14 +170,22 @@ def kinks(node: Any) -> list[Any]:
 
 
 def _by_branch(value: Any, facts: Sequence[Fact]) -> _Cases:
-    for node in sp.postorder_traversal(value):
+    """A Piecewise goes first, since what its branches hold may have no value outside them."""
+    for node in sp.postorder_traversal(_first_condition(value)):
         if not isinstance(node, _BRANCHES) or not _is_real(switch := kinks(node)[0]):
             continue
         return [
             (value.xreplace({node: _branch(node, sign)}), [*facts, Fact(switch, frozenset({sign}))])
-            for sign in sorted(_signs(switch, facts))
+            for sign in sorted(possible_signs(switch, facts))
         ]
     return []
+
+
+def _first_condition(value: Any) -> Any:
+    for node in sp.preorder_traversal(value):
+        if isinstance(node, sp.Piecewise):
+            return _first_condition(node.args[0].cond)
+    return value
 
 
 def _is_real(value: Any) -> bool:
@@ -310,9 +237,11 @@ def _by_factors(product: Any, wanted: Signs, facts: Sequence[Fact], effort: int)
     sign, unknown = 1, []
     for factor in sp.Mul.make_args(product):
         base, count = factor.as_base_exp()
-        signs = _signs(factor, facts)
+        signs = possible_signs(factor, facts)
         if count.is_Integer and signs == ANY and _is_real(base):
-            signs, factor = (_signs(base, facts), base) if count % 2 else (NONNEGATIVE, factor)
+            signs, factor = (
+                (possible_signs(base, facts), base) if count % 2 else (NONNEGATIVE, factor)
+            )
         if count.is_Integer and count < 0:
             signs -= ZERO  # the side conditions exclude a divisor of 0
         if signs <= wanted or signs <= {-s for s in wanted}:
@@ -333,9 +262,9 @@ def _is_smooth(node: Any, x: Any) -> bool:
     if not all(_is_smooth(part, x) for part in node.args):
         return False
     if node.is_Pow and node.exp.is_Integer:
-        return bool(node.exp > 0) or 0 not in _signs(node.base, ())
+        return bool(node.exp > 0) or 0 not in possible_signs(node.base, ())
     if isinstance(node, sp.Pow | sp.log):
-        return _signs(node.args[0], ()) == POSITIVE
+        return possible_signs(node.args[0], ()) == POSITIVE
     return isinstance(node, _SMOOTH)
 
 
@@ -390,6 +319,9 @@ def _turning_points(value: Any, slope: Any, x: Any) -> Iterator[Any]:
         inner = call.args[0] - 1 if isinstance(call, sp.log) else call.args[0]
         if not (rate := inner.diff(x)).has(x) and rate != 0:
             turns.append(sp.expand(x - inner / rate))
+    linear = slope.xreplace({sp.log(x): (logarithm := sp.Dummy())})
+    if x.is_positive and not linear.has(x) and (rate := linear.diff(logarithm)).is_nonzero:
+        turns.append(sp.exp(-linear.xreplace({logarithm: sp.S.Zero}) / rate))
     for turn in dict.fromkeys(turns):
         inside = turn.is_real and evident(turn) <= evident(x)
         if inside and _is_zero(slope.xreplace({x: turn})):

@@ -101,6 +101,12 @@ class Normalizer:
         return sp.Add(*(self._product_summed(part, bound) for part in sp.Add.make_args(self(term))))
 
     def _product_summed(self, term: Any, bound: Sequence[Any]) -> Any:
+        for index in bound:
+            offsets = {at - index for e in term.atoms(Entry) for at in e.args[1:] if at.has(index)}
+            if offsets and all(offset.is_Integer for offset in offsets) and (shift := min(offsets)):
+                new = self.index(*(end + shift for end in self.ranges[index]))
+                others = [other for other in bound if other != index]
+                return self._summed(term.xreplace({index: new - shift}), [*others, new])
         factors = sp.Mul.make_args(term)
         for delta in (factor for factor in factors if isinstance(factor, sp.KroneckerDelta)):
             for index, value in (delta.args, delta.args[::-1]):

@@ -6,7 +6,7 @@ import sympy as sp
 
 from spec.arithmetic import Arithmetic, Array
 from spec.claim import Claim, Status, Steps, claim
-from spec.steps import Derived, Every
+from spec.steps import Below, Derived, Every
 from spec.symbols import matrix
 
 
@@ -61,9 +61,14 @@ def bottleneck() -> Steps:
         slopes.append(Derived(f"{d}, {k}", "slope", cost.diff(t).subs(t, 0), slope))
     yield Every(
         "For sizes (2, 3), (2, 2) and (1, 1), shrinking D to (1 - t)D changes an example's cost at"
-        " the rate -2(DEx - x)'DEx - 2λ norm(D)². Where DE = I, the first term is zero and D is"
-        " not, so the cost falls.",
+        " the rate -2(DEx - x)'DEx - 2λ norm(D)².",
         slopes,
+    )
+    size = sp.Symbol("N", positive=True)
+    yield Below(
+        "Where DE = I the first term is zero, and N = norm(D) is not. So the cost falls.",
+        -2 * decay * size**2,
+        0,
     )
 
 

@@ -6,6 +6,7 @@ import pytest
 import sympy as sp
 
 from spec.prover import decide, examine, proof
+from spec.prover.deadline import OutOfTime, time_limit
 from spec.steps import AtMost, Below, Derived, Equal, Every, Refute
 from tools.prover_trial.judging import trial
 
@@ -70,7 +71,15 @@ def test_a_false_step_has_a_counterexample(step, values):
         (Equal("", sp.MatPow(sp.MatPow(A, 2), sp.S.Half), A), "whole number"),
         (Equal("", sp.Limit(abs(x) / x, x, 0), 1), "from the left and from the right"),
         (Equal("", sp.Limit(1 / (1 + n * (17 * x - 1234) ** 2), n, sp.oo), 0), "special values"),
-        (Equal("", sp.Limit(y / (y + p), p, 0), 1, given=sp.Ne(y, 0)), "special values"),
+        (Equal("", sp.Limit((y - 77) / (y - 77 + p), p, 0), 1), "special values"),
+        (
+            Equal(
+                "",
+                sp.Integral((x - 77) ** -2, (x, 0, sp.sqrt(p))),
+                sp.sqrt(p) / (77 * (77 - sp.sqrt(p))),
+            ),
+            "a pole",
+        ),
         (Below("", sp.I, sp.I + 1), "no order"),
         (AtMost("", 0, sp.Symbol("z") ** 2), "real=True"),
         (Equal("", sp.Mul(NOUGHT, 1 / (2 * NOUGHT).together(), evaluate=False), 0), "No point"),
@@ -100,6 +109,11 @@ def test_an_undecided_step_says_why(step, reason):
         Equal("", sp.Max(0, x), x, given=sp.Q.positive(x)),
         Equal("", sp.Limit(abs(p) / p + p, p, 0), 1),
         Equal("", sp.Sum(1, (i, 3, k)), k - 2, given=k >= 2),
+        Equal("", sp.Limit(1 / (1 + n * x**2), n, sp.oo), 0, given=sp.Ne(x, 0)),
+        Equal("", total(a[i + 1] - a[i]), a[n + 1] - a[1]),
+        Equal("", D(sp.asin(x), x), 1 / sp.sqrt(1 - x**2)),
+        AtMost("", 0, w.T * A * w, given=sp.Q.positive_definite(A)),
+        AtMost("", -sp.exp(-1), p * sp.log(p)),
         Equal("", tr(A * B), tr(B * A)),
         Equal("", det(A) ** 2, 1, given=sp.Q.orthogonal(A)),
         Equal("", D(tr(A * B), A), B.T),
@@ -160,6 +174,20 @@ def test_a_wrong_symbolic_argument_does_not_survive_evaluation(monkeypatch):
     assert decide(Equal("", A * B, B * A)) is False
 
 
+def test_a_series_may_start_at_zero_whatever_its_index_declares():
+    assert (
+        decide(Equal("", sp.Sum(x**i, (i, 0, sp.oo)), 1 / (1 - x), given=abs(x) < 1)) is not False
+    )
+
+
+def test_a_branch_that_is_not_taken_lends_no_side_condition():
+    pieces = sp.Piecewise((sp.log(x), x > 0), (0, 17 * x < -1234), (x, True))
+    assert decide(AtMost("", pieces, x)) is not True
+    gap = 17 * x - 1234
+    pieces = sp.Piecewise((sp.sign(1 / gap, evaluate=False) ** 2, sp.Ne(gap, 0)), (0, True))
+    assert decide(Equal("", pieces, 1)) is not True
+
+
 def test_sets_that_differ_only_in_form_are_not_refuted():
     assert decide(Derived("", "roots", {x * (x + 1)}, {x**2 + x})) is None
 
@@ -182,6 +210,11 @@ def test_a_step_that_runs_too_long_is_undecided_in_any_thread():
     thread.start()
     thread.join(120)
     assert [(d.holds, d.reason) for d in found] == [(None, "It was stopped after 0.1 s.")] * 2
+
+
+def test_an_outer_time_limit_is_not_swallowed_by_an_inner_one():
+    with pytest.raises(OutOfTime), time_limit(0.1):
+        examine(Equal("", Endless(x), x), seconds=60)
 
 
 def test_generated_steps():

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import sympy as sp
@@ -24,7 +25,8 @@ from tools.prover_trial.terms import (
 )
 
 _STEPS = {"==": Equal, "<=": AtMost, "<": Below}
-_POINTS = 24
+_POINTS, _FIRST_POINTS = 24, 8
+"""A law is evaluated at the first points, and a twin that is not refuted at all of them."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,8 @@ def _margin(statement: Statement, at: Mapping[str, Any], floor: Any = 1) -> Any:
     return max(map(abs, gaps)) if statement.relation == "==" else gaps[0]
 
 
-def _is_false(statement: Statement, rng: random.Random) -> bool:
-    for at in _points(statement, rng):
+def _is_false(statement: Statement, rng: random.Random, count: int) -> bool:
+    for at in islice(_points(statement, rng), count):
         try:
             margin = _margin(statement, at)
         except NoValue:
@@ -148,11 +150,13 @@ def trial(seed: int) -> Result:
     while True:
         statement = corrupted(original, rng) if seed % 2 else original
         try:
-            step, is_false = as_step(statement), _is_false(statement, rng)
+            step, is_false = as_step(statement), _is_false(statement, rng, _FIRST_POINTS)
             break
         except (ValueError, TypeError):  # shapes that do not fit, or a quotient of zeros
             original = original if seed % 2 and rng.random() < 0.9 else family(rng)
-    decision, fault = examine(step, seconds=5), None
+    decision, fault = examine(step, seconds=2), None
+    if seed % 2 and decision.holds is not False:
+        is_false = is_false or _is_false(statement, rng, _POINTS)
     if is_false and not seed % 2:
         fault = "the trial's own law is false"
     elif decision.holds and is_false:

@@ -71,3 +71,13 @@ def zeros_stay_zero() -> None:
     expect(run.converged, "a critical point", "experiment")
     expect_close(run.x, [0] * 8 + [0.5], 0, "experiment")
     expect_close(run.values[-1], 0.25, 0, "experiment")
+
+
+@check("network.initial-weights", unit=arrays(4, _eighths), tries=8)
+def twins_get_equal_gradients(unit: Floats) -> None:
+    """`mlp_backward` gives two rectifiers with the same weights the same gradients."""
+    twins = reference.mlp_unflatten(np.append(np.repeat(unit, 2), 0), reference.xor_network())
+    forward = reference.mlp_forward(twins, _X)
+    gradient = reference.mlp_flatten(reference.mlp_backward(forward.output - _Y, forward).layers)
+    # Sums of a few products of eighths are exact, in any order.
+    expect_close(gradient[0:8:2], gradient[1:8:2], 0, "rational")
