@@ -8,6 +8,7 @@ from verify.dtypes import Array
 
 Verdict = Literal["pass", "warn", "fail"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "warn", "fail")
+FATAL = ("crash", "hang")
 
 
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:

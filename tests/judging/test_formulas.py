@@ -92,7 +92,7 @@ def test_value_domain_and_derivatives_agree_with_sympy_and_mpmath(text):
     formula = root
     for _ in range(3):
         true, points = by_mpmath(expression)[defined], POINTS[defined]
-        exact = evaluation.values(evaluation.thrifty(formula, root), points, 0, 0)
+        exact = evaluation.values(evaluation.with_early_exit(formula, root), points, 0, 0)
         np.testing.assert_allclose(exact, true, rtol=2.0**-51, atol=1e-300)
         enclosure = formula(INTERVALS, Interval(points, points))
         assert not ((true < enclosure.low) | (true > enclosure.high)).any()

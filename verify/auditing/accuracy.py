@@ -15,7 +15,7 @@ from verify.errors import UsageError
 from verify.findings import AuditResult, Section
 from verify.grading.grader import Grader
 from verify.grading.ledger import Ledger
-from verify.grading.long_rows import LONGEST_HELD, Unfit, judge_long_rows
+from verify.grading.long_rows import LONGEST_HELD, NotStreamable, judge_long_rows
 from verify.operations.case import Case
 from verify.operations.operation import Domain, Layout, Operation, users_code
 from verify.subjects.host.frameworks import as_numpy, is_real
@@ -64,7 +64,7 @@ def _judged(
     operation: Operation, dtype: Dtype, args: list[Any], got: Array, grader: Grader
 ) -> Section:
     if operation.acts_on_rows and np.shape(args[0])[-1] > LONGEST_HELD:
-        with suppress(Unfit):
+        with suppress(NotStreamable):
             return judge_long_rows(grader, operation, dtype, args, got)
     ledger = Ledger(grader)
     record_in_blocks(ledger, operation, dtype, args, got, is_users_data=True)

@@ -7,14 +7,14 @@ from typing import Any
 
 from verify.auditing.controls import Controls
 from verify.auditing.coverage import Coverage
-from verify.auditing.examination import FATAL, Examination, Observer
+from verify.auditing.examination import Examination, Observer
 from verify.auditing.special_values import SpecialValues
 from verify.auditing.sweep.examination import Sweep, Sweeper, require_sweepable
 from verify.auditing.sweep.screen import Question
 from verify.auditing.variations import Layouts, Training
 from verify.dtypes import DTYPES, Dtype, dtype_named
 from verify.errors import UsageError, listed, unknown
-from verify.findings import AuditResult, Example, Finding, Section
+from verify.findings import FATAL, AuditResult, Example, Finding, Section
 from verify.formulas import operation_for
 from verify.grading.grader import Grader
 from verify.operations import operation_named

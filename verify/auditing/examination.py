@@ -9,7 +9,7 @@ import numpy as np
 from verify.diagnosis.conclusion import Investigator, conclude, finding
 from verify.diagnosis.hypotheses import diagnose_call
 from verify.dtypes import Array
-from verify.findings import Example, Finding, Section, Verdict
+from verify.findings import FATAL, Example, Finding, Section, Verdict
 from verify.grading.extent import Extent
 from verify.grading.grader import Grader
 from verify.grading.judgments import Judgment
@@ -29,7 +29,6 @@ _REFUSALS = 5
 """A dtype is unsupported if this many first calls all say so."""
 _SHRINKING_CALLS = {"fail": 48, "warn": 10}
 _SHRINKING_COMPILATIONS = 6
-FATAL = ("crash", "hang")
 
 
 @dataclass
@@ -192,12 +191,12 @@ class Examination(Investigator):
 
         return Shrinker(fails, admits, calls)
 
-    def culprit(self, case: Case, error: CallError) -> Case:
+    def failing_part(self, case: Case, error: CallError) -> Case:
         """The part of a call to blame, from which shrinking starts."""
         return case
 
     def _finding(self, verdict: Verdict, group: _ErrorGroup) -> Finding:
-        case, error = self.culprit(group.case, group.error), group.error
+        case, error = self.failing_part(group.case, group.error), group.error
 
         def recurs(candidate: Case) -> bool:
             nonlocal error

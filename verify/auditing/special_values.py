@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verify.auditing.examination import FATAL
 from verify.diagnosis.conclusion import finding
 from verify.dtypes import Array, Dtype
-from verify.findings import Example, Finding, Section, worst_of
+from verify.findings import FATAL, Example, Finding, Section, worst_of
 from verify.grading.truth import Rule, exact_truth, plain_truth
 from verify.operations.case import Case
 from verify.operations.contract import Contract
@@ -112,7 +111,7 @@ def _ordinary(operation: Operation, dtype: Dtype, contract: Contract) -> Case | 
     return Case(operation, dtype, args, shape[:1]).mapped(lambda x, _: dtype.round(x))
 
 
-def _planted(case: Case, which: int, value: float) -> Case:
+def _injected(case: Case, which: int, value: float) -> Case:
     """With the value first, in the middle and last in the first three items. A fourth is spared."""
     array = case.args[which].copy()
     rows = array.reshape(case.count, -1)
@@ -124,7 +123,7 @@ def _planted(case: Case, which: int, value: float) -> Case:
 def _faults(
     plain: Case, which: int, value: float, call: Callable[[Case], Array | None]
 ) -> Iterator[_Fault]:
-    case = _planted(plain, which, value)
+    case = _injected(plain, which, value)
     expected = _nans(plain, which) if np.isnan(value) else _limits(plain, which, value)
     if expected is None or (got := call(case)) is None:
         return
@@ -146,10 +145,10 @@ def _faults(
 
 
 def _nans(plain: Case, which: int) -> Array | None:
-    """The truth, with NaN wherever it depends on the planted entry."""
+    """The truth, with NaN wherever it depends on the injected entry."""
     is_unbounded = plain.operation.domains[which].is_unbounded
     one, other = (
-        exact_truth(_planted(plain, which, x)).high
+        exact_truth(_injected(plain, which, x)).high
         for x in ((-100.0, 100.0) if is_unbounded else (0.25, 0.75))
     )
     depends = (one != other) & ~np.isnan(one) & ~np.isnan(other)
@@ -159,9 +158,9 @@ def _nans(plain: Case, which: int) -> Array | None:
 def _limits(plain: Case, which: int, value: float) -> Array | None:
     """The results at an infinity, and NaN for the other items. An item in which the formula meets
     inf - inf or 0 inf is left out too, since libraries differ there."""
-    if (limit := plain_truth(_planted(plain, which, value))) is None:
+    if (limit := plain_truth(_injected(plain, which, value))) is None:
         return None
-    near = exact_truth(_planted(plain, which, np.copysign(_LARGE, value))).high
+    near = exact_truth(_injected(plain, which, np.copysign(_LARGE, value))).high
     with np.errstate(invalid="ignore"):
         grows = np.isinf(limit.high) & (near * np.sign(limit.high) > 32)
     defined = np.all(grows | np.isclose(near, limit.high, 2.0**-24, 2.0**-24), 1, keepdims=True)

@@ -23,7 +23,7 @@ _AMPLIFYING = ("exp", "expm1", "sinh", "cosh", "sin", "cos")
 _HUGE = 2.0**1000
 
 
-def thrifty(formula: Formula, root: Node) -> Formula:
+def with_early_exit(formula: Formula, root: Node) -> Formula:
     """`root` or a derivative of it, made NaN at once where Arb's high precisions are hopeless.
 
     That is where an exponent or an angle leaves float64's range, and this blurs the whole result.
@@ -110,5 +110,5 @@ def inside(domain: Node, x: Array) -> Array:
         return evaluate([domain], m, balls, np.frompyfunc(arb, 2, 1)(1, 4 * np.max(units, 0)))[0]
 
     if unknown.any():
-        result[unknown] = _certified(thrifty(blurred, domain), x[unknown], 0) == 1
+        result[unknown] = _certified(with_early_exit(blurred, domain), x[unknown], 0) == 1
     return result

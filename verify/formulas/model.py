@@ -18,8 +18,8 @@ from verify.formulas.evaluation import (
     at_infinity,
     inside,
     screened,
-    thrifty,
     values,
+    with_early_exit,
 )
 from verify.formulas.graph import X, evaluate, steps
 from verify.formulas.parsing import parse
@@ -56,9 +56,9 @@ class Model:
         root = parse(text)
         if X not in steps([root]):
             raise UsageError(f"The formula {text!r} does not depend on x.")
-        self._value = thrifty(root, root)
-        self._slope = thrifty(derivative(root), root)
-        self._curvature = thrifty(derivative(derivative(root)), root)
+        self._value = with_early_exit(root, root)
+        self._slope = with_early_exit(derivative(root), root)
+        self._curvature = with_early_exit(derivative(derivative(root)), root)
         self._domain, self._switches = domain(root), switches(root)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -29,7 +29,7 @@ LONGEST_HELD = 2**18
 """Longer rows are streamed."""
 
 
-class Unfit(Exception):
+class NotStreamable(Exception):
     """float64 cannot be trusted with these inputs, or some are not in the domain."""
 
 
@@ -74,18 +74,18 @@ def _blocks(
     args = _streamed(case, row, plain)
     for x, domain in zip(row, case.operation.domains, strict=True):
         if domain.is_float_array:
-            _require_fit(case.dtype, x, domain)
+            _require_streamable(case.dtype, x, domain)
     try:
         with np.errstate(all="ignore", over="raise"):
             (value,) = case.operation.results(m, None, args)
     except FloatingPointError as error:
-        raise Unfit from error
+        raise NotStreamable from error
     runs = cache(lambda: [_simulated(case, row, seed) for seed in range(FIRST_LOOK[0])])
     with np.errstate(all="ignore"):
         (bound,) = case.operation.bounds(m, rule.slack, [value], None, args)
         for start in range(0, len(got), BLOCK):
             if np.isnan(true := block_of(value, start)).any():
-                raise Unfit
+                raise NotStreamable
             moved, terms, scale = (block_of(part, start) + np.zeros(true.shape) for part in bound)
             allowance = rule.assembled(
                 true, moved * rule.per_rounding, scale * rule.per_scale, terms
@@ -137,7 +137,7 @@ def _streamed(case: Case, row: list[Any], entered: Callable[[Array], object]) ->
     return list(map(stream, row, case.operation.domains))
 
 
-def _require_fit(dtype: Dtype, x: Array, domain: Domain) -> None:
+def _require_streamable(dtype: Dtype, x: Array, domain: Domain) -> None:
     least, most = float(x.min()), float(x.max())
     size = abs(most) if domain is Domain.LOGITS else max(most, -least)
     fits = size == 0 or 2.0**-150 <= size <= 2.0**150
@@ -147,4 +147,4 @@ def _require_fit(dtype: Dtype, x: Array, domain: Domain) -> None:
         slack = dtype.budget * dtype.unit_roundoff + len(x) * dtype.accumulator_roundoff
         fits &= abs(x.sum(dtype=np.float64) - 1) <= slack
     if not fits:
-        raise Unfit
+        raise NotStreamable

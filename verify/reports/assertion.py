@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 
-from verify.findings import AuditResult, Finding
+from verify.findings import FATAL, AuditResult, Finding
 from verify.reports.audit import describe
 from verify.reports.quoting import one_line, printable
 
@@ -42,5 +42,5 @@ def brief(report: AuditResult) -> str:
 
 def _severity(finding: Finding) -> tuple[bool, float]:
     """A call that gave no numbers is as bad as one that gave NaN. Of equals, the first is taken."""
-    gave_nothing = finding.kind in ("crash", "hang", "exception", "wrong-shape")
+    gave_nothing = finding.kind in (*FATAL, "exception", "wrong-shape")
     return finding.verdict == "fail", np.inf if gave_nothing else finding.worst.excess or 0

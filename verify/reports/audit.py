@@ -145,11 +145,7 @@ def _details(finding: Finding, brief: bool) -> Iterator[str]:
             "reproduce", "The script is long: see the finding's `reproducer` (--json)."
         )
     elif finding.reproducer:
-        yield from (
-            "",
-            "# To reproduce:",
-            finding.reproducer,
-        )  # not indented, so that it can be pasted
+        yield from ("", "# To reproduce:", finding.reproducer)  # not indented, for pasting
 
 
 def describe(example: Example, finding: Finding) -> Iterator[str]:

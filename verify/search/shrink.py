@@ -62,7 +62,7 @@ class Shrinker:
         if not case.operation.acts_on_rows:
             return case
         if case.length > 16:
-            case = self._first(case, partial(_filled, 1.0), _leveled)
+            case = self._first(case, partial(_changed, change=np.ones_like), _leveled)
         return self._repeatedly(case, *(partial(_columns, pick) for pick in _PICKS))
 
     def nearer_one(self, case: Case) -> Case:
@@ -71,8 +71,9 @@ class Shrinker:
         return case
 
     def rounder(self, case: Case) -> Case:
-        if case.upstream is not None:
-            case = self._first(case, _unit_upstream, _round_upstream)
+        if (w := case.upstream) is not None:
+            upstreams = np.ones_like(w), np.copysign(np.ceil(np.abs(w)), w)
+            case = self._first(case, *(partial(replace, upstream=new) for new in upstreams))
         case = self._first(case, *_roundings(case))
         if case.count == 1 and 1 < case.args[0].size <= 4 and not case.operation.problems:
             for column in range(case.length):
@@ -120,15 +121,6 @@ def _roundings(case: Case) -> Iterator[Change]:
             yield of(partial(_to_digits, digits, np.round))
 
 
-def _unit_upstream(case: Case) -> Case:
-    return replace(case, upstream=np.ones_like(case.upstream))
-
-
-def _round_upstream(case: Case) -> Case:
-    assert case.upstream is not None
-    return replace(case, upstream=np.copysign(np.ceil(np.abs(case.upstream)), case.upstream))
-
-
 def _toward_one(factor: float, case: Case) -> Case:
     size = float(case.magnitude.max())
     if size == 0 or factor <= size <= 1 / factor:
@@ -145,10 +137,6 @@ def resized(case: Case, magnitudes: Array) -> Case:
 
 def _zeroed(column: int, case: Case) -> Case:
     return _changed(case, lambda x: np.where(np.arange(x.shape[1]) == column, 0, x))
-
-
-def _filled(value: float, case: Case) -> Case:
-    return _changed(case, lambda x: np.full_like(x, value))
 
 
 def _leveled(case: Case) -> Case:

@@ -110,10 +110,8 @@ def script(
 
 def _assignments(subject: Subject, case: Case, names: list[str]) -> Iterator[str]:
     """The lines that make the arguments and the upstream, each in its layout."""
-    values, domains = (
-        (*case.inputs(), case.upstream_input()),
-        (*case.operation.domains, Domain.REAL),
-    )
+    values = (*case.inputs(), case.upstream_input())
+    domains = (*case.operation.domains, Domain.REAL)
     places = placements(case)
     if any(places):
         yield _LAID_OUT["torch" if subject.framework == "torch" else "numpy"]

@@ -11,6 +11,7 @@ import numpy as np
 import reference
 from verify.dtypes import DTYPES, Array
 from verify.errors import UsageError, positive_number, unknown
+from verify.findings import FATAL
 from verify.operations.case import Case
 from verify.operations.operation import Operation
 from verify.processes.worker import NoAnswer
@@ -294,7 +295,7 @@ class Subject:
         working, wants_tensors = [], False
         for self.framework in options:
             answer = self._answer(probe)
-            if answer.get("kind") in ("crash", "hang"):
+            if answer.get("kind") in FATAL:
                 self.died_on_probe = True
                 self.recover()
                 return self.framework

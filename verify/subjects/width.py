@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from verify.findings import FATAL
 from verify.operations.case import Case
 from verify.subjects.subject import Subject
 
@@ -24,7 +25,7 @@ def fixed_width(subject: Subject, probe: Case) -> int | None:
         return not subject.hung and subject(_reshaped(probe, rows, width)).got is not None
 
     error = None if subject.died_on_probe else subject(probe).error
-    if subject.died_on_probe or (error and error.kind in ("crash", "hang")):
+    if subject.died_on_probe or (error and error.kind in FATAL):
         subject.recover()
         return None
     candidates = subject.sizes()

@@ -9,7 +9,7 @@ from verify.auditing.audits import NothingJudged, run_audit
 from verify.errors import UsageError
 from verify.operations import OPERATIONS
 from verify.operations.contract import Contract
-from verify.subjects.subject import DEFAULT_TIMEOUT, Target
+from verify.subjects.subject import Target
 from verify.surveying.bindings import Bindings
 from verify.surveying.results import Cell, Library
 from verify.system.underflow import with_gradual_underflow
@@ -63,7 +63,7 @@ def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
     try:
         report = run_audit(
             OPERATIONS[operation],
-            Target(function, None, bindings.framework, {}, None, DEFAULT_TIMEOUT),
+            Target(function, framework=bindings.framework),
             Contract(),
             dtypes=[dtype],
             checks=bindings.call(operation).checks,

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from verify.auditing.examination import FATAL, Examination, Observer
-from verify.auditing.sweep.screen import Question
+from verify.auditing.examination import Examination, Observer
+from verify.auditing.sweep.screen import Question, as_column
 from verify.auditing.sweep.spans import FLOAT32, Span, evenly_spaced, spans_between
 from verify.auditing.sweep.tally import CALL, Tally, answer, inputs_of, rank
 from verify.auditing.sweep.workers import tallies
 from verify.dtypes import Array
 from verify.errors import UsageError, whole_number
-from verify.findings import Peak, Section
+from verify.findings import FATAL, Peak, Section
 from verify.judging.judge import KINDS
 from verify.operations.case import Case
 from verify.operations.contract import Contract
@@ -131,7 +131,7 @@ class Sweep(Examination):
         x = self._pilot
         got = answer(self.subject, self._question, x)[0] if x.size else None
         if got is not None:
-            tally.offer_peaks(self._question.grader(self._question.case(x), _table(got)))
+            tally.offer_peaks(self._question.grader(self._question.case(x), as_column(got)))
         tasks = [
             (s, tally.largest_excess(in_working_range=s.in_working_range)) for s in self._spans
         ]
@@ -165,8 +165,8 @@ class Sweep(Examination):
             call = next(call for call in calls if call.start <= bits < call.stop)
             self._try(inputs_of(self._question, call.numbers()))
         if kind not in ledger.faults:
-            ledger.record(case, _table(got), lambda _: "seen in the sweep, but not again")
-        ledger.revise(ledger.grader(case, _table(got)))
+            ledger.record(case, as_column(got), lambda _: "seen in the sweep, but not again")
+        ledger.revise(ledger.grader(case, as_column(got)))
 
     def _enter_error(self, call: Span, error: CallError) -> None:
         x = inputs_of(self._question, call.numbers())
@@ -174,7 +174,7 @@ class Sweep(Examination):
         if not again or again.kind != error.kind:
             self.record(self._question.case(x), Reply(error=error))
 
-    def culprit(self, case: Case, error: CallError) -> Case:
+    def failing_part(self, case: Case, error: CallError) -> Case:
         """The search that precedes the sweep may meet the fatal input first."""
         if self._tally is not None or error.kind not in FATAL:
             return case
@@ -218,14 +218,8 @@ class Sweep(Examination):
             found = [peak for peak in tally.peaks.values() if peak.measure == measure]
             for peak in sorted(found, key=rank, reverse=True):
                 exact = Tally()
-                exact.offer_peaks(
-                    grader.confirm(grader(self._question.case(peak.x), _table(peak.got)))
-                )
+                judgment = grader(self._question.case(peak.x), as_column(peak.got))
+                exact.offer_peaks(grader.confirm(judgment))
                 yield exact.peaks[measure, peak.in_working_range]
                 if peak.in_working_range:
                     break
-
-
-def _table(got: Array | float) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(got, np.float64).reshape(-1, 1)

@@ -45,7 +45,7 @@ class Question:
     grader: Grader
 
     def case(self, x: Array | float) -> Case:
-        column = np.asarray(x, np.float64).reshape(-1, 1)
+        column = as_column(x)
         ones = _ONES[: len(column)] if len(column) <= BLOCK else np.ones_like(column)
         upstream = ones if self.check == "gradient" else None
         return Case(self.operation, FLOAT32, (column,), (len(column),), upstream)
@@ -61,6 +61,11 @@ class Question:
         return bool(self.operation.gradient_invariants if gradient else self.operation.invariants)
 
 
+def as_column(values: Array | float) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(values, np.float64).reshape(-1, 1)
+
+
 def in_ulps(error: Array, size: Array) -> Array:
     """Errors in units of the last place of true values of that size. Flushing counts as none."""
     tiny = FLOAT32.smallest_normal
@@ -74,11 +79,11 @@ class Bulk(NamedTuple):
     """The positions of a few results with one kind of fault, and how many others they stand for."""
 
     kind: int
-    witnesses: Array
+    samples: Array
     others: int
 
 
-class Sifted(NamedTuple):
+class Screened(NamedTuple):
     """What is not cleared in a block. `suspects` are positions in the call, to be judged."""
 
     suspects: Array
@@ -100,13 +105,13 @@ class Screen:
     largest: float
     counts: bool
 
-    def blocks(self) -> Iterator[Sifted]:
+    def blocks(self) -> Iterator[Screened]:
         for start in range(0, len(self.x), BLOCK):
             with np.errstate(all="ignore"):
-                sifted = self._sifted(start)
-            yield sifted
+                screened = self._screened(start)
+            yield screened
 
-    def _sifted(self, start: int) -> Sifted:
+    def _screened(self, start: int) -> Screened:
         case, got = self.question.case(self.x[start : start + BLOCK]), self.got[start:][:BLOCK]
         rule, true = self.question.grader.rule(case), self.question.truth(case)
         error, size = np.abs(got - true), np.abs(true)
@@ -120,22 +125,22 @@ class Screen:
         bulks = []
         if np.count_nonzero(suspect) > _FEW:
             low, high = self._stretches[start // BLOCK]
-            contends = _contenders(ratio, self.largest, low, high)
-            suspect = contends | ~(ratio <= 1 / _DOUBT)
+            candidates = _peak_candidates(ratio, self.largest, low, high)
+            suspect = candidates | ~(ratio <= 1 / _DOUBT)
             for kind, shows in self._plain_faults(case, got, error, size, sure, high):
-                shows &= ~contends
+                shows &= ~candidates
                 if (count := int(np.count_nonzero(shows))) > _FEW:
                     picks = _representatives(shows, ratio, ulps)
                     bulks.append(Bulk(kind, start + picks, count - len(picks)))
                     suspect &= ~shows
                     ulps[shows] = -1
         if self.question.has_invariants:
-            for broken in broken_invariants(rule, np.asarray(got, np.float64)[:, None]).values():
+            for broken in broken_invariants(rule, as_column(got)).values():
                 suspect |= broken
         ulps[suspect] = -1
         furthest = ulps.argmax()
         suspect[furthest] |= ulps[furthest] >= 0
-        return Sifted(start + np.flatnonzero(suspect), bulks)
+        return Screened(start + np.flatnonzero(suspect), bulks)
 
     def _plain_faults(
         self, case: Case, got: Array, error: Array, size: Array, sure: Array, stretch: float
@@ -146,10 +151,8 @@ class Screen:
         if self.span.is_subnormal or question.has_invariants or not self.counts:
             return
         rule = question.grader.rule(case)
-        allowed, leeway = (
-            sure * (stretch * _DOUBT),
-            rule.per_scale * operation.natural_scale(case.check),
-        )
+        allowed = sure * (stretch * _DOUBT)
+        leeway = rule.per_scale * operation.natural_scale(case.check)
         wrong, finite = error > allowed, np.isfinite(got)
         faults = {}
         if not finite.all():
@@ -192,13 +195,13 @@ class Screen:
         return np.where((most <= _STEADY * least)[:, None], limits, [1, np.inf])
 
 
-def _contenders(ratio: Array, largest: float, low: float, high: float) -> Array:
+def _peak_candidates(ratio: Array, largest: float, low: float, high: float) -> Array:
     """The items whose excess may be the largest, if it is `ratio` over something in [low, high]."""
     top = np.fmax.reduce(ratio)
-    contends: Array = ratio > low * np.fmax(largest, top / high) * _TIE
+    candidates: Array = ratio > low * np.fmax(largest, top / high) * _TIE
     if top > low * largest * _TIE:
-        contends[np.argmax(ratio == top)] = True
-    return contends
+        candidates[np.argmax(ratio == top)] = True
+    return candidates
 
 
 def _representatives(shows: Array, *errors: Array) -> Array:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from verify.auditing.examination import FATAL
-from verify.auditing.sweep.screen import Question, Screen, in_ulps
+from verify.auditing.sweep.screen import Question, Screen, as_column, in_ulps
 from verify.auditing.sweep.spans import FLOAT32, Span
 from verify.dtypes import Array
-from verify.findings import Peak
+from verify.findings import FATAL, Peak
 from verify.grading.judgments import Judgment
 from verify.grading.ledger import kinds_of
 from verify.operations.operation import Domain
@@ -107,11 +106,11 @@ def tally_of(subject: Subject, question: Question, span: Span, largest: float) -
     np.empty(2**24, np.uint8)
     try:
         return _Count(question, span, largest, in_bulk=True).run(subject)
-    except _BulkMisled:
+    except _BulkMismatch:
         return _Count(question, span, largest, in_bulk=False).run(subject)
 
 
-class _BulkMisled(Exception):
+class _BulkMismatch(Exception):
     """The judge contradicts a bulk count, so every suspect must be judged."""
 
 
@@ -147,8 +146,8 @@ class _Count:
     def _screen(self, x: Array, got: Array) -> None:
         self._tally.judged += x.size
         screen = Screen(self._question, self._span, x, got, self._largest, self._in_bulk)
-        for sifted in screen.blocks():
-            for kind, items, others in (*sifted.bulks, (0, sifted.suspects, 0)):
+        for screened in screen.blocks():
+            for kind, items, others in (*screened.bulks, (0, screened.suspects, 0)):
                 self._tally.counts[kind] += others
                 self._waiting.append((x[items], got[items], np.full(len(items), kind)))
                 self._waiting_count += len(items)
@@ -162,12 +161,11 @@ class _Count:
         x, got, presumed = map(np.concatenate, zip(*self._waiting, strict=True))
         self._waiting, self._waiting_count = [], 0
         grader, tally = self._question.grader, self._tally
-        with np.errstate(all="ignore"):
-            table = got.astype(np.float64)[:, None]
+        table = as_column(got)
         judgment = grader(self._question.case(x), table)
         kinds = kinds_of(judgment)
         if ((presumed > 0) & (presumed != kinds)).any():
-            raise _BulkMisled
+            raise _BulkMismatch
         if confirms:
             grader.confirm(judgment.take(np.arange(0, len(x), -(-len(x) // _CONFIRMED))))
         unknown = int(np.isnan(judgment.expected).sum())

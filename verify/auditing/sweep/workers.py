@@ -40,16 +40,16 @@ def tallies(
     target = replace(subject.target, framework=subject.framework)
     if isinstance(target.function, str):
         subject.close()  # frees a framework's memory; the next call starts it again
-    parcel = _Parcel(_Work(uuid.uuid4().hex, target, question))
+    payload = _Payload(_Work(uuid.uuid4().hex, target, question))
     try:
         # Subjects that run in threads would leave each other's warning filters behind.
         with warnings.catch_warnings():
             if executor is None:
                 with process_pool(min(jobs, len(tasks)), on_stop=_close_subjects) as pool:
-                    for future in [pool.submit(_sweep, parcel, *task) for task in tasks]:
+                    for future in [pool.submit(_sweep, payload, *task) for task in tasks]:
                         yield future.result()
             else:
-                yield from _on(executor, parcel, tasks)
+                yield from _on(executor, payload, tasks)
     except BrokenExecutor as error:
         raise UsageError(
             f"A process of the sweep died. {_BY_NAME} to have a crash located. A script that"
@@ -57,17 +57,17 @@ def tallies(
         ) from error
 
 
-def _on(executor: Executor, parcel: "_Parcel", tasks: list[Task]) -> Iterator[Tally]:
+def _on(executor: Executor, payload: "_Payload", tasks: list[Task]) -> Iterator[Tally]:
     futures: list[Future[Tally]] = []
     try:
-        futures.extend(executor.submit(_sweep, parcel, *task) for task in tasks)
+        futures.extend(executor.submit(_sweep, payload, *task) for task in tasks)
         yield from (future.result() for future in futures)
     finally:
         for future in futures:
             future.cancel()
         for subject, (token, _) in list(_idle.items()):
-            if token == parcel.open().token:
-                _retire(subject)
+            if token == payload.open().token:
+                _close_idle(subject)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class _Work:
     question: Question
 
 
-class _Parcel:
+class _Payload:
     """Carries lambdas past the standard pickle. Within a process, nothing is pickled."""
 
     def __init__(self, work: _Work) -> None:
@@ -106,8 +106,8 @@ def _unpacked(packed: bytes) -> _Work:
 
 
 @with_gradual_underflow
-def _sweep(parcel: _Parcel, span: Span, largest: float) -> Tally:
-    work = parcel.open()
+def _sweep(payload: _Payload, span: Span, largest: float) -> Tally:
+    work = payload.open()
     with _borrowed(work) as subject:
         return tally_of(subject, work.question, span, largest)
 
@@ -134,14 +134,14 @@ def _borrowed(work: _Work) -> Iterator[Subject]:
         raise
     finally:
         _busy.discard(subject)
-    timer = threading.Timer(_IDLE_SECONDS, _retire, [subject])
+    timer = threading.Timer(_IDLE_SECONDS, _close_idle, [subject])
     timer.daemon = True
     with _lock:
         _idle[subject] = work.token, timer
     timer.start()
 
 
-def _retire(subject: Subject) -> None:
+def _close_idle(subject: Subject) -> None:
     with _lock:
         entry = _idle.pop(subject, None)
     if entry:
