@@ -377,3 +377,11 @@ def test_a_boundary_is_found_from_either_side(edge):
 def test_long_lists_are_cut_short():
     assert [listed([1000]), listed("ab"), listed("abc")] == ["1,000", "a and b", "a, b and c"]
     assert listed(range(9), most=3) == "0, 1 and 7 more"
+
+
+def test_a_factor_is_not_put_down_to_an_overflow_that_does_no_harm():
+    def scaled(x):
+        return np.float32(1.001) * np.sin(x) * np.exp(x)
+
+    report = verify.audit(formula="sin(x)*exp(x)", function=scaled, dtypes="float32", range=(-9, 9))
+    assert "as 1.001 times the true result (" in report.findings[0].cause

@@ -67,7 +67,9 @@ def survey_of(report, text="np.log(1 + np.exp(x))"):
     )
     worse = Change(("numpy", "softplus", "float32", "value"), "pass", "fail")
     better = Change(("torch",), text, "surveyed")
-    return Survey(libraries, cells, comparison=Comparison(text, (worse,), (better,), (better,), (text,)))
+    return Survey(
+        libraries, cells, comparison=Comparison(text, (worse,), (better,), (better,), (text,))
+    )
 
 
 @pytest.fixture(scope="module")

@@ -145,8 +145,11 @@ def _event(model: Model, seen: Judgment) -> _Event | None:
     log = io.StringIO()
     model.results(seen.case, log)
     logged = re.findall(r"Warning: (.*) encountered in (?:scalar )?(\w+)", log.getvalue())
+    if is_finite := np.isfinite(seen.got[seen.error > seen.allowed]).all():
+        # A large constant of the formula may overflow in its cast and do no harm.
+        logged = [(kind, step) for kind, step in logged if step != "cast"]
     first = {kind: _Event(kind, step) for kind, step in reversed(logged)}
-    if "overflow" in first or np.isfinite(seen.got[seen.error > seen.allowed]).all():
+    if "overflow" in first or is_finite:
         return first.get("overflow")
     # Small terms underflow all the time, and harmlessly unless the zero then meets a pole.
     if first.keys() & {_POLE, "invalid value"}:

@@ -20,9 +20,11 @@ def brief(report: AuditResult) -> str:
         f"{finding.verdict.upper()}  {finding.dtype} {finding.check}: {one_line(finding.summary)}",
         f"  {'subject':11}{one_line(title)}",
     ]
-    parts = {"smallest": list(describe(finding, finding)) if finding.inputs else []}
+    parts = {
+        "smallest": "\n".join(describe(finding, finding)).splitlines() if finding.inputs else []
+    }
     if finding.worst.excess != finding.excess:
-        parts["worst"] = list(describe(finding.worst, finding))[-2:]
+        parts["worst"] = "\n".join(describe(finding.worst, finding)).splitlines()[-2:]
     for label, text in ("cause", finding.cause), ("remedy", finding.remedy):
         parts[label] = textwrap.wrap(text or "", _WIDTH - 13)
     frames = [line for line in (finding.traceback or "").splitlines() if line.startswith("  File")]
