@@ -9,14 +9,25 @@ from quantecon import gth_solve
 import reference
 from benchmarks.timing import Comparison, compare
 
+# Rows, columns, target and repeats.
+SHAPES = (
+    (100_000, 50, 1.5, 7),
+    (1_000_000, 50, 1.5, 2),
+    (1_000_000, 5, 1.5, 3),
+    (100, 100, 3, 7),
+    (1000, 1000, 3, 3),
+    (50, 2000, 3, 7),
+    (500, 5000, 3, 3),
+)
+
 
 def comparisons() -> Iterator[Comparison]:
     rng = np.random.default_rng(0)
-    for rows, target, repeats in ((100_000, 2.5, 7), (1_000_000, None, 2)):
-        X = rng.standard_normal((rows, 50))
-        y = X @ rng.standard_normal(50) + rng.standard_normal(rows)
+    for rows, columns, target, repeats in SHAPES:
+        X = rng.standard_normal((rows, columns))
+        y = X @ rng.standard_normal(columns) + rng.standard_normal(rows)
         yield compare(
-            f"least_squares, {rows:,} x 50",
+            f"least_squares, {rows:,} x {columns:,}",
             partial(reference.least_squares, X, y),
             "numpy.linalg.lstsq",
             partial(np.linalg.lstsq, X, y),

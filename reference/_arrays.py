@@ -83,6 +83,16 @@ def design_and_targets(X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
     return X, y
 
 
+def design_and_target_columns(X: ArrayLike, y: ArrayLike) -> tuple[Array, Array, tuple[int, ...]]:
+    """X; y as a matrix with one target a column; and the shape of one example's y."""
+    X, y = nonempty(X, "X", ndim=2), nonempty(y, "y")
+    if y.ndim not in (1, 2):
+        raise ValueError(f"y must be a vector or have one target a column, not shape {y.shape}")
+    if len(y) != len(X):
+        raise ValueError(f"y has {len(y)} entries, but X has {len(X)} rows")
+    return X, y.reshape(len(y), -1), y.shape[1:]
+
+
 def number(value: float, name: str) -> float:
     return float(real_array(value, name, ndim=0))
 

@@ -10,12 +10,18 @@ from reference._arrays import Array
 
 def column_exponents(x: Array) -> Array:
     """For each column, the least k with every magnitude below 2^k; 0 for a column of zeros."""
+    if x.ndim == 2 and len(x) > 4096 and x.flags.c_contiguous:  # NumPy is slow on short rows
+        blocks, rest = np.split(x, [len(x) // 64 * 64])
+        blocks = blocks.reshape(-1, 64, x.shape[1])
+        x = np.vstack([blocks.max(axis=0), blocks.min(axis=0), rest])
     return np.asarray(np.frexp(np.maximum(x.max(axis=0), -x.min(axis=0)))[1])
 
 
 def times_power_of_two(x: Array | float, exponent: Array | int) -> Array:
     """x 2^exponent, which is exact unless the true result overflows or underflows."""
     with np.errstate(over="ignore", under="ignore"):
+        if np.size(x) > 32 * np.size(exponent) and np.all(np.abs(exponent) < 1022):
+            return np.asarray(x * np.ldexp(1.0, exponent))  # the same, and several times faster
         return np.asarray(np.ldexp(x, exponent))
 
 

@@ -13,6 +13,8 @@ _SLOWEST = 10
 class MixingError(ValueError):
     """Markov chains moved too slowly for their draws to stand for the distribution."""
 
+    __module__ = "reference.graphical.discrete_sampling"
+
 
 class Visits:
     """How often each of the last few chains has been in each state of each variable."""

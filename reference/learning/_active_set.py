@@ -9,7 +9,7 @@ import numpy as np
 
 from reference._arrays import Array
 
-_NOISE = 2.0**-49  # 16 roundings: a smaller relative amount is taken for zero
+NOISE = 2.0**-49  # 16 roundings: a smaller relative amount is taken for zero
 
 
 class _Basis:
@@ -67,7 +67,7 @@ class ActiveSet:
         self._A, self._b, self._thresholds, self._ridge = A, b, thresholds, ridge
         self._nonnegative = nonnegative
         lengths = np.linalg.norm(A, axis=0)
-        self._noise, self._slack = _NOISE * np.linalg.norm(b) * lengths, slack * lengths
+        self._noise, self._slack = NOISE * np.linalg.norm(b) * lengths, slack * lengths
         self._v, self._signs = np.zeros(A.shape[1]), np.zeros(A.shape[1], np.int8)
         self._basis = _Basis(A, ridge)
 
@@ -118,7 +118,7 @@ class ActiveSet:
     def _admit(self, column: int, sign: int) -> None:
         active = self._basis.columns
         _, w, length = self._basis.remainder(column)
-        negligible = _NOISE * (1 + abs(w).sum())
+        negligible = NOISE * (1 + abs(w).sum())
         if length <= negligible:
             # The column lies in the span: trade the others for it, at no change in the fit.
             shrinking = -sign * w * self._signs[active]

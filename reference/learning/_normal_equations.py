@@ -1,30 +1,36 @@
-"""The shortest minimizer of norm(Xw - y)² + penalty norm(w)², from exact normal equations."""
+"""The shortest minimizer of norm(Xw - y)² + penalty norm(w)², correctly rounded.
 
-import warnings
+Where the fast solver cannot vouch for its answer, the normal equations are formed exactly.
+"""
 
 import numpy as np
 
 from reference._arrays import Array
+from reference._dyadic import Dyadic, inner_products
 from reference._summation import column_exponents
-from reference.learning._dyadic import Dyadic, inner_products
+from reference.learning._certified import CertifiedSolver
 from reference.learning._rank import Basis, basis_of
 from reference.learning._refinement import (
-    AccuracyWarning,
     Estimate,
     PositiveSystem,
     converged,
     settled,
+    warn,
 )
 
 
-def minimizer(X: Array, y: Array, penalty: float) -> Array:
-    w = np.zeros(X.shape[1])
-    used = (X != 0).any(axis=0)
-    if used.any() and y.any():
+@np.errstate(under="ignore")
+def minimizers(X: Array, Y: Array, penalty: float) -> Array:
+    """A column of weights for each column of Y."""
+    W, used = np.zeros((X.shape[1], Y.shape[1])), X[0] != 0
+    used[~used] = X[:, ~used].any(axis=0)
+    if used.any():
         X = X if used.all() else X[:, used]
-        with np.errstate(under="ignore"):
-            w[used] = _tall(X, y, penalty) if len(X) >= X.shape[1] else _wide(X, y, penalty)
-    return w
+        fast, exact = CertifiedSolver(X, penalty), _tall if len(X) >= X.shape[1] else _wide
+        for target in np.flatnonzero(Y.any(axis=0)):
+            w = fast.solve(Y[:, target])
+            W[used, target] = exact(X, Y[:, target], penalty) if w is None else w
+    return W
 
 
 def _tall(X: Array, y: Array, penalty: float) -> Array:
@@ -118,10 +124,12 @@ def _of_lower_rank(X: Array, y: Array, basis: Basis) -> Array:
     # Terms of Xw that dwarf y mean that rounding errors in X have been put to use in the fit.
     terms = np.frexp(w)[1] + column_exponents(X) - column_exponents(y)
     if not basis.exact and (not basis.clear or np.any(terms[w != 0] > 32)):
-        warnings.warn(
-            f"X is too ill conditioned for its rank to be clear; it was taken to be {len(rows)}."
-            " The result is not the exact solution: consider ridge, or fewer columns",
-            AccuracyWarning,
-            stacklevel=5,
-        )
+        warn_of_rank(len(rows))
     return w
+
+
+def warn_of_rank(rank: int) -> None:
+    warn(
+        f"X is too ill conditioned for its rank to be clear; it was taken to be {rank}."
+        " The result is not the exact solution: consider ridge, or fewer columns"
+    )

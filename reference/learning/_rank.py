@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reference._arrays import Array
+from reference._dyadic import Dyadic
 from reference._summation import column_exponents
-from reference.learning._dyadic import Dyadic
 
 # Singular values, relative to the largest, of a matrix whose columns have unit length:
 _CUTOFF = 2.0**-47  # below this they count as zero; 14 times below 1 / 1e13
@@ -43,7 +43,7 @@ def basis_of(X: Array, gram: Dyadic) -> Basis | None:
         if rank == full:
             return None
         left, _, right = np.linalg.svd(scaled, full_matrices=False)
-        rows, columns = _pivots(left[:, :rank]), _pivots(right[:rank].T)
+        rows, columns = pivots(left[:, :rank]), pivots(right[:rank].T)
     unseen = np.any((abs(scaled) < _ROUNDING) & (X != 0))
     clear = singular[rank - 1] > _CLEAR and singular[rank] < _ROUNDING and not unseen
     return Basis(rows, columns, rank == exact_rank, bool(clear))
@@ -67,7 +67,7 @@ def _relative_singular_values(A: Array) -> Array:
     return np.asarray(singular / singular[0])
 
 
-def _pivots(Q: Array) -> Array:
+def pivots(Q: Array) -> Array:
     """Rows of Q, whose columns are orthonormal, each the farthest from the span of the earlier."""
     rank = Q.shape[1]
     distances = np.sum(Q**2, axis=1)

@@ -6,11 +6,14 @@ Sizes and errors are passed around as base-2 logarithms, since they leave the ra
 import warnings
 from collections.abc import Callable
 from functools import cached_property
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
 import numpy as np
 
 from reference._arrays import Array
-from reference.learning._dyadic import Dyadic, inner_products
+from reference._dyadic import Dyadic, inner_products
 
 Estimate = tuple[Dyadic, Array | float]
 """A vector, and the logarithm of a bound on the error of its entries."""
@@ -21,6 +24,15 @@ _CONDITION_LIMIT = 2.0**36
 
 class AccuracyWarning(RuntimeWarning):
     """A result was returned that may fall short of the accuracy its function promises."""
+
+    __module__ = "reference.learning.regression"
+
+
+def warn(message: str) -> None:
+    """An `AccuracyWarning`, at the line that called into this package."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe())]
+    ours = takewhile(lambda name: name.startswith(("reference.", "numpy.")), modules)
+    warnings.warn(message, AccuracyWarning, stacklevel=len([*ours]) + 1)
 
 
 class PositiveSystem:
@@ -102,6 +114,5 @@ def converged(estimate: Callable[[int], Estimate]) -> Array:
         if settled(x, error):
             break
     else:
-        message = "refinement did not converge, so the solution may be inaccurate"
-        warnings.warn(message, AccuracyWarning, stacklevel=5)
+        warn("refinement did not converge, so the solution may be inaccurate")
     return x.floats() + 0.0  # no negative zeros

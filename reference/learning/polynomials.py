@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference._arrays import Array, count, float_dtype, nonempty, real_array, rounded
+from reference._dyadic import Dyadic
 from reference._summation import column_exponents
-from reference.learning._dyadic import Dyadic
 from reference.learning._refinement import Estimate, PositiveSystem, converged
 
 __all__ = ["PolynomialModel", "polynomial_regression"]

@@ -1,6 +1,6 @@
 """Symmetric matrices, scaled so that neither units nor magnitudes affect a solve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +45,8 @@ class Balanced:
 
     S: Array
     scales: Array
+    roundoff: float = 0.0
+    """The relative uncertainty of each entry, from the dtype that it came in."""
 
     @cached_property
     def eigenvalues(self) -> Array:
@@ -53,9 +55,10 @@ class Balanced:
 
     @property
     def signs(self) -> Array:
-        """The signs of the eigenvalues, with 0 for those within the solver's rounding of zero."""
+        """The signs of the eigenvalues, with 0 for those that rounding may have moved from zero."""
         sizes = np.abs(self.eigenvalues)
         rounding = len(self.S) * np.finfo(np.float64).eps * sizes.max()
+        rounding = max(rounding, self.roundoff * np.abs(self.S).sum(axis=1).max())
         return np.where(sizes > rounding, np.sign(self.eigenvalues), 0)
 
     @property
@@ -111,7 +114,11 @@ def balanced(value: ArrayLike, name: str) -> Balanced:
             f"{name} must be symmetric, but {name}[{i}, {j}] = {matrix[i, j]}"
             f" and {name}[{j}, {i}] = {matrix[j, i]}"
         )
-    return form
+    return replace(form, roundoff=roundoff_of(value))
+
+
+def roundoff_of(*matrices: ArrayLike) -> float:
+    return epsilon(float_dtype(*matrices)) / 2
 
 
 def balanced_from(matrix: Array, scales: Array) -> Balanced:

@@ -1,6 +1,7 @@
 """Projections onto convex sets, and quadratics under equality constraints."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from reference._arrays import (
     rounded,
     square_matrix,
 )
+from reference._dyadic import Dyadic
 from reference.operations.norms import l2_norm
 from reference.optimization._symmetric import (
     WELL_CONDITIONED,
@@ -25,6 +27,7 @@ from reference.optimization._symmetric import (
     balanced_from,
     exponents,
     fitted_scales,
+    roundoff_of,
     unit_scaled,
     vector_for,
 )
@@ -118,12 +121,13 @@ def constrained_quadratic_minimum(
     The rows of A must be independent. H need only be positive definite on the null space of A,
     which holds exactly when that system has len(x) positive and len(b) negative eigenvalues.
     Otherwise this raises `IndefiniteCurvatureError` or `SingularCurvatureError`. Rows that are
-    nearly dependent are made orthonormal first, so their condition number is not squared.
+    nearly dependent are made orthonormal first, so their condition number is not squared. The
+    solution is refined with exact residuals, so each entry is right however small it is.
 
     >>> constrained_quadratic_minimum([[1, 0], [0, 1]], [0, 0], [[1, 1]], [2])
     ConstrainedMinimum(x=array([1., 1.]), multipliers=array([-1.]))
     """
-    dtype = float_dtype(H, g, A, b)
+    dtype, roundoff = float_dtype(H, g, A, b), roundoff_of(H, A)
     own_units = balanced(H, "H").scales
     H, A = square_matrix(H, "H"), nonempty(A, "A", ndim=2)
     g, b = vector_for(H, "H", g, "g"), vector_for(A, "A", b, "b")
@@ -134,7 +138,9 @@ def constrained_quadratic_minimum(
     with np.errstate(under="ignore"):
         H = H + (H.T / 2 - H / 2)
     forms = []
-    for form in chain.from_iterable(_forms(H, A, b, units) for units in _units(H, A, own_units)):
+    for form in chain.from_iterable(
+        _forms(H, A, units, roundoff) for units in _units(H, A, own_units)
+    ):
         forms.append(form)
         if form.condition < WELL_CONDITIONED:
             break
@@ -147,10 +153,7 @@ def constrained_quadratic_minimum(
         raise IndefiniteCurvatureError("H curves downward along Ax = b, so there is no minimum")
     if not solvable:
         raise SingularCurvatureError("H is flat along Ax = b, so there is no unique minimum")
-    x, multipliers = np.split(best.system.solve(np.concatenate([-g, best.b])), [len(H)])
-    if best.R is not None:
-        with np.errstate(over="ignore", under="ignore"):
-            multipliers = np.ldexp(np.linalg.solve(best.R, multipliers), -best.row_scales)
+    x, multipliers = np.split(_refined(best, _system(H, A), np.concatenate([-g, b])), [len(H)])
     return ConstrainedMinimum(rounded(x + 0.0, dtype), rounded(multipliers + 0.0, dtype))
 
 
@@ -161,10 +164,45 @@ class _Form(NamedTuple):
     """
 
     system: Balanced
-    b: Array
     condition: float
     row_scales: Array
     R: Array | None = None
+
+    @property
+    def scales(self) -> Array:
+        """Of the variables and the constraints as they were given."""
+        return np.concatenate([self.system.scales[: -len(self.row_scales)], self.row_scales])
+
+    def solve(self, right: Array) -> Array:
+        """Of the conditions as given, with each row and unknown scaled by `scales`."""
+        if self.R is None:
+            return np.linalg.solve(self.system.S, right)
+        n = len(right) - len(self.R)
+        targets = np.concatenate([right[:n], np.linalg.solve(self.R.T, right[n:])])
+        solution = np.linalg.solve(self.system.S, targets)
+        return np.concatenate([solution[:n], np.linalg.solve(self.R, solution[n:])])
+
+
+@np.errstate(under="ignore")
+def _refined(form: _Form, system: Array, right: Array) -> Array:
+    """Solves until the corrections no longer reach the last digit of any entry.
+
+    One solve is accurate only beside the largest scaled entry, and scales that suit the matrix
+    need not suit the solution.
+    """
+    scales, matrix, residual = form.scales, Dyadic.of(system), Dyadic.of(right)
+    x, sizes = Dyadic.of(np.zeros_like(right)), [np.inf] * 3
+    while residual.integers.any():
+        scaled = residual.scaled(-scales)
+        shift = int(scaled.magnitudes().max())
+        correction, exponent = unit_scaled(form.solve(scaled.floats(-shift)))
+        if (size := exponent + shift) >= sizes[-3]:  # too ill conditioned to gain more
+            break
+        step = Dyadic.fixed(correction, 60).scaled(size - scales)
+        x, residual, sizes = x + step, residual - matrix @ step, [*sizes, size]
+        if (size - scales <= np.maximum(x.magnitudes() - 54, -1080)).all():
+            break
+    return x.floats()
 
 
 def _system(H: Array, A: Array) -> Array:
@@ -179,22 +217,24 @@ def _units(H: Array, A: Array, own_units: Array) -> Iterator[Array]:
     yield fitted_scales(_system(H, A))[: len(H)]
 
 
-def _forms(H: Array, A: Array, b: Array, units: Array) -> Iterator[_Form]:
+def _forms(H: Array, A: Array, units: Array, roundoff: float) -> Iterator[_Form]:
     """The conditions as given, which square the condition number of A; then, if the rows of A are
     independent in these units, with those rows made orthonormal, which does not."""
     row_scales = (exponents(A) - units).max(axis=1)
     as_given = balanced_from(_system(H, A), np.concatenate([units, row_scales]))
-    yield _Form(as_given, b, as_given.condition, row_scales)
+    as_given = replace(as_given, roundoff=roundoff)
+    yield _Form(as_given, as_given.condition, as_given.scales[len(H) :])
     limit = 1 / ((len(H) + len(A)) * np.finfo(np.float64).eps)
     with np.errstate(over="ignore", under="ignore"):
         Q, R = np.linalg.qr(np.ldexp(A, -units - row_scales[:, None]).T)
-        if len(A) > len(H) or (dependence := float(np.linalg.cond(R))) > limit:
+        if len(A) > len(H) or (dependence := float(np.linalg.cond(R))) > min(limit, 1 / roundoff):
             return
         curvature = np.ldexp(H, -units - units[:, None])
-        targets = np.linalg.solve(R.T, np.ldexp(b, -row_scales))
-    if not (np.isfinite(curvature).all() and np.isfinite(targets).all()):
+    if not np.isfinite(curvature).all():
         return
     # Q is right only normwise: balancing it again would magnify its rounding into curvature.
-    orthonormal = Balanced(_system(curvature, Q.T), np.concatenate([units, 0 * row_scales]))
+    orthonormal = Balanced(
+        _system(curvature, Q.T), np.concatenate([units, 0 * row_scales]), roundoff
+    )
     condition = orthonormal.condition * dependence
-    yield _Form(orthonormal, targets, condition if condition < limit else np.inf, row_scales, R)
+    yield _Form(orthonormal, condition if condition < limit else np.inf, row_scales, R)

@@ -34,8 +34,8 @@ def newton_step(H: ArrayLike, g: ArrayLike) -> Array:
 
     Rows and columns are balanced by powers of two before the solve, so the magnitudes of the
     entries and the units of the variables do not matter. H counts as singular when the balanced
-    matrix has a condition number above 2^52 / n. An asymmetry in the last half of the dtype's
-    digits is averaged away.
+    matrix has a condition number above 2^52 / n, or is within its dtype's rounding of a singular
+    one. An asymmetry in the last half of the dtype's digits is averaged away.
 
     >>> newton_step([[2, 0], [0, -2]], [2, -4])
     array([-1., -2.])

@@ -1,6 +1,7 @@
 """Optimizer steps that use curvature. Here x and g are vectors."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from reference._arrays import Array, float_dtype, nonnegative, positive, real_array, rounded
 from reference.optimization._iterates import NonFiniteCurvatureError, moved, point_and_gradient
-from reference.optimization._symmetric import balanced, unit_scaled, vector_for
+from reference.optimization._symmetric import balanced, roundoff_of, unit_scaled, vector_for
 
 __all__ = [
     "IndefiniteCurvatureError",
@@ -97,7 +98,7 @@ def coordinate_sweep(
     array([0., 0.])
     """
     x, g, dtype = point_and_gradient(x, g)
-    H = _symmetric_at(hessian, "hessian", rounded(x, dtype))
+    H, roundoff = _symmetric_at(hessian, "hessian", rounded(x, dtype))
     change = np.zeros_like(x)
     for index in _index_sets(range(len(x)) if blocks is None else blocks, len(x)):
         with np.errstate(all="ignore"):
@@ -105,7 +106,7 @@ def coordinate_sweep(
             if not np.isfinite(slope).all():
                 return rounded(np.full_like(x, np.inf), dtype)
             name = f"hessian on coordinates {index.tolist()}"
-            change[index] -= _solve_definite(H[np.ix_(index, index)], name, slope)
+            change[index] -= _solve_definite(H[np.ix_(index, index)], name, slope, roundoff)
     return moved(x, change, -1.0, dtype)
 
 
@@ -129,26 +130,27 @@ def _preconditioned(
 ) -> Array:
     x, g, dtype = point_and_gradient(x, g)
     step_size, damping = positive(step_size, "step_size"), nonnegative(damping, "damping")
-    matrix = _symmetric_at(curvature, name, rounded(x, dtype))
+    matrix, roundoff = _symmetric_at(curvature, name, rounded(x, dtype))
     with np.errstate(over="ignore", under="ignore"):
         if np.isinf(matrix.diagonal() + damping).any():
             matrix, damping, g = matrix / 2, damping / 2, g / 2
     matrix = matrix + damping * np.eye(len(x))
-    return moved(x, _solve_definite(matrix, name, g), step_size, dtype)
+    roundoff *= not damping  # damping is the remedy for a doubtful matrix, so it is trusted
+    return moved(x, _solve_definite(matrix, name, g, roundoff), step_size, dtype)
 
 
-def _symmetric_at(curvature: _Curvature, name: str, x: Array) -> Array:
+def _symmetric_at(curvature: _Curvature, name: str, x: Array) -> tuple[Array, float]:
     given = curvature(x) if callable(curvature) else curvature
     matrix = real_array(given, name, finite=False)
     if not np.isfinite(matrix).all():
         raise NonFiniteCurvatureError(f"{name} must be finite, but holds NaN or infinity")
     vector_for(balanced(given, name).S, name, x, "x")
     with np.errstate(under="ignore"):
-        return matrix + (matrix.T / 2 - matrix / 2)
+        return matrix + (matrix.T / 2 - matrix / 2), roundoff_of(given)
 
 
-def _solve_definite(matrix: Array, name: str, g: Array) -> Array:
-    curvature = balanced(matrix, name)
+def _solve_definite(matrix: Array, name: str, g: Array, roundoff: float) -> Array:
+    curvature = replace(balanced(matrix, name), roundoff=roundoff)
     _require_positive(curvature.signs.min(), name)
     return curvature.solve(g)
 

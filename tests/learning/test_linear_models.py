@@ -265,8 +265,9 @@ def test_dtype_is_kept_and_arguments_are_not_written(fit):
         ("polynomial_regression", ([1, 2], [1, 2], 0.5), "degree must be an integer"),
         ("polynomial_regression", (range(50), range(50), 41), "degree must be at most 40"),
         ("polynomial_regression", ([1e-300, *range(50)], range(51), 40), "magnitudes in x"),
-        ("logistic_regression", ([[1], [2]], [-1, 1]), "y must hold only 0 and 1"),
+        ("logistic_regression", ([[1], [2]], [0.5, 1]), "y must hold classes"),
         ("logistic_regression", ([[1], [2]], [1, 1], 1), "only one class"),
+        ("logistic_gradient", ([[1]], [-1], [1]), "y must hold only 0 and 1"),
         ("logistic_gradient", ([[1]], [1], [1, 2]), "w has 2 entries"),
     ],
 )

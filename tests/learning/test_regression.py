@@ -11,6 +11,7 @@ import pytest
 
 from reference import AccuracyWarning, least_squares, mse_gradient, ridge
 from reference.learning import _refinement
+from reference.learning._certified import CertifiedSolver
 from verify.suite.inputs import conditioned
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -162,6 +163,7 @@ def test_a_doubtful_rank_warns_at_the_caller(condition):
 def test_refinement_that_stalls_warns(monkeypatch):
     refine = _refinement.PositiveSystem._refine
     monkeypatch.setattr(_refinement.PositiveSystem, "_refine", lambda s, b, _: refine(s, b, 1))
+    monkeypatch.setattr(CertifiedSolver, "solve", lambda *_: None)
     with pytest.warns(AccuracyWarning, match="did not converge") as caught:
         least_squares([[1, 2], [3, 5], [7, 11]], [1, 0, 0.1])
     assert caught[0].filename == __file__
@@ -193,7 +195,7 @@ def test_arguments_are_only_read():
     ("X", "y", "penalty", "message"),
     [
         ([1, 2], [1, 2], 0, "X must be 2-dimensional"),
-        ([[1], [2]], [[1], [2]], 0, "y must be 1-dimensional"),
+        ([[1], [2]], [[[1]], [[2]]], 0, "y must be a vector or"),
         ([[1], [2]], [1], 0, "y has 1 entries"),
         ([[1], [2, 3]], [1, 2], 0, "X must be a rectangular"),
         (np.zeros((2, 0)), [1, 2], 0, "X must not be empty"),

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 
 import reference
 from reference import _wide
+from reference._dyadic import Dyadic, inner_products
 from reference._summation import exact_mean
 from reference.chains import _elimination
 from reference.learning import _active_set, _normal_equations, _rank
-from reference.learning._dyadic import Dyadic, inner_products
 from reference.learning._refinement import PositiveSystem, settled
 from reference.optimization import _symmetric
 
@@ -135,7 +135,7 @@ def test_the_rank_modulo_a_prime(rank):
 def test_pivots_are_those_of_a_pivoted_factorization(seed):
     linalg = pytest.importorskip("scipy.linalg")
     Q = np.linalg.qr(np.random.default_rng(seed).normal(size=(30, 8)))[0]
-    assert _rank._pivots(Q).tolist() == linalg.qr(Q.T, pivoting=True)[2][:8].tolist()
+    assert _rank.pivots(Q).tolist() == linalg.qr(Q.T, pivoting=True)[2][:8].tolist()
 
 
 @pytest.mark.parametrize(

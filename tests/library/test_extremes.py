@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import reference
 from reference import FlowNode, Layer
+from reference.learning._separability import separable
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -91,4 +92,4 @@ def test_an_example_of_any_size_decides_separability(far):
     X = [[1, 0], [0, 1], [1, 1], [-far, -far]]
     with pytest.raises(reference.SeparableDataError, match="linearly separable"):
         reference.logistic_regression(X, [1, 1, 1, 0], intercept=False)
-    assert not reference.learning.logistic._separable(np.array(X))
+    assert not separable(np.array(X))

@@ -136,6 +136,9 @@ def encoded(model, data):
 
 # Each fit takes entries of 0 and 1, and each use gives an array.
 MODELS = {
+    "linear": (lambda d: reference.linear_regression(d, X), method("predict")),
+    "lasso": (lambda d: reference.lasso(d, X[:, 0], 0.1), method("predict")),
+    "logistic": (lambda d: reference.logistic_regression(d, LABELS, 1), method("probabilities")),
     "gaussian bayes": (
         lambda d: reference.gaussian_naive_bayes(d, LABELS, 1),
         method("probabilities"),

@@ -11,6 +11,8 @@ from reference import (
     IndefiniteCurvatureError,
     SingularCurvatureError,
     constrained_quadratic_minimum,
+    newton_step,
+    newton_update,
     project_ball,
     project_box,
     project_simplex,
@@ -170,3 +172,36 @@ def test_the_verdict_on_small_integer_problems_is_the_exact_one_in_any_units():
             expected = nullcontext() if signs.all() else pytest.raises(SingularCurvatureError)
         with expected:
             constrained_quadratic_minimum(*arguments)
+
+
+def test_every_entry_is_right_in_extreme_units():
+    """Sparse problems, whose solutions have entries that a normwise solve would swamp."""
+    rng, solved = np.random.default_rng(0), 0
+    while solved < 300:
+        upper = np.triu(rng.standard_normal((4, 4)) * (rng.random((4, 4)) < 0.5))
+        H, A = upper + upper.T, rng.standard_normal((3, 4)) * (rng.random((3, 4)) < 0.6)
+        eigenvalues = np.linalg.eigvalsh(np.block([[H, A.T], [A, np.zeros((3, 3))]]))
+        if (eigenvalues > 1e-3).sum() == 4 and (eigenvalues < -1e-3).sum() == 3:
+            g, b = np.split(rng.standard_normal(7), [4])
+            units, rows = np.split(2.0 ** rng.integers(-480, 480, 7), [4])
+            x, multipliers = constrained_quadratic_minimum(
+                H * units * units[:, None], g * units, A * units * rows[:, None], b * rows
+            )
+            true = np.concatenate(exactly(H, g, A, b))
+            assert_allclose([*x * units, *multipliers * rows], true, 4 * U, 1e-70)
+            solved += 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_rank_is_judged_at_the_precision_of_the_input(seed):
+    rows = np.random.default_rng(seed).standard_normal((2, 4))
+    A, g = np.float32([*rows, rows.sum(axis=0)]), np.ones(4, np.float32)
+    flat = np.float32(rows.T @ rows)
+    with pytest.raises(ValueError, match="independent rows"):
+        constrained_quadratic_minimum(np.diag(g), g, A, g[:3])
+    with pytest.raises(SingularCurvatureError):
+        constrained_quadratic_minimum(flat, g, A[:1], g[:1])
+    with pytest.raises(SingularCurvatureError):
+        newton_update(g, g, flat)
+    with pytest.raises(ValueError, match="singular"):
+        newton_step(flat, g)
