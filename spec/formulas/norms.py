@@ -44,8 +44,10 @@ def layer_norm(m: Arithmetic, x: Array, *, eps: float) -> Array:
 
 
 def layer_norm_gradient(m: Arithmetic, w: Array, x: Array, *, eps: float) -> Array:
-    gradient = rms_norm_gradient(m, w, x - m.mean(x), eps=eps)
-    return gradient - m.mean(gradient)
+    centered = x - m.mean(x)
+    divisor = root_mean_square(m, centered, eps)
+    y = centered / divisor
+    return (w - m.mean(w) - y * m.mean(w * y)) / divisor
 
 
 def clip_by_norm(m: Arithmetic, g: Array, max_norm: Array) -> Array:

@@ -318,7 +318,7 @@ def test_the_c_example(tmp_path):
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
     subprocess.run(["cc", *flags, ROOT / "examples/c/softmax.c", "-o", program, "-lm"], check=True)
     assert run("export", "softmax", "--dtype", "float32", "-o", inputs).exit_code == 0
-    for kernel, status, text in (("stable", 0, "PASS"), ("naive", 1, "Overflow")):
+    for kernel, status, text in (("stable", 0, "PASS"), ("naive", 1, "exp(x) / Σ exp(x)")):
         subprocess.run([program, kernel, inputs, outputs], check=True)
         result = run("check", inputs, outputs)
         assert (result.exit_code, text in result.stdout) == (status, True), result.output
@@ -327,10 +327,13 @@ def test_the_c_example(tmp_path):
 
 
 def test_check_says_when_no_input_could_have_failed(tmp_path):
-    cases = verify.export("tanh", tmp_path / "in", dtype="float16", range=(1e-6, 1e-5))
-    save_file(solved(cases, np.ones_like), tmp_path / "out")
+    cases = verify.export("tanh", tmp_path / "in", range=(1e-20, 1e-15))
+    save_file(solved(cases, np.tanh), tmp_path / "out")
     report = verify.check(tmp_path / "in", tmp_path / "out")
-    assert "No float16 input was in the working range" in str(report)
+    assert "No float32 input was in the working range" in str(report)
+    save_file(solved(cases, np.ones_like), tmp_path / "out")
+    with pytest.raises(verify.UsageError, match="Nothing was judged"):
+        verify.check(tmp_path / "in", tmp_path / "out")
 
 
 def test_in_a_users_own_file_a_stray_subnormal_excuses_nothing(tmp_path):

@@ -136,6 +136,19 @@ def test_a_logarithm_of_a_rounded_quotient_passes():
     assert outcome("kl_divergence", [p, q], np.log(p[:, 1] / q[:, 1])) == "pass"
 
 
+def test_a_backward_pass_that_kept_its_mean_in_16_bits_does_not_fail():
+    def backward(w, x):
+        x, w = x.astype(float), w.astype(float)
+        divisor = np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+        y = (x - DTYPES["float16"].round(x.mean(-1, keepdims=True))) / divisor
+        centered = w - w.mean(-1, keepdims=True)
+        return cast((centered - y * (w * y).mean(-1, keepdims=True)) / divisor, "float16")
+
+    options = {"dtypes": "float16", "checks": "gradient", "range": (-100, 100), "max_length": 4}
+    report = verify.audit("layer_norm", np.copy, vjp=backward, **options)
+    assert report.verdict != "fail"
+
+
 HOPELESS = cast([[256, 258, 256, 256]], "bfloat16")
 
 

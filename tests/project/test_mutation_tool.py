@@ -72,6 +72,10 @@ def test_a_sample_and_its_keys_survive_a_shift_of_lines():
 def test_each_listed_equivalent_is_a_mutant_of_the_present_source():
     listed = scoring.equivalents(scoring.EQUIVALENTS.read_text(encoding="utf-8"))
     for path in {path for path, _, _ in listed}:
-        found = mutants.mutants_of(path, (ROOT / path).read_text(encoding="utf-8"))
-        listed -= {scoring.key(m) for m in found if (path, m.scope) in {k[:2] for k in listed}}
+        source = (ROOT / path).read_text(encoding="utf-8")
+        found = mutants.mutants_of(path, source)
+        # Making a mutant's code is slow, so only those on a listed line are made.
+        places = {(*key[:2], line) for key in listed for line in key[2]}
+        lines = ["", *(f"- {' '.join(line.split())}" for line in source.splitlines())]
+        listed -= {scoring.key(m) for m in found if (path, m.scope, lines[m.line]) in places}
     assert not listed

@@ -78,7 +78,9 @@ class Ledger:
     def record(self, case: Case, got: Array, origin: Origin = lambda _: None) -> Judgment:
         """Judges the results. `origin(item)` says where in the user's data an item is."""
         if self.bad["fail"].count and case.size > _SIMULATED_AFTER_FAILING and case.terms_summed:
-            case = replace(case, by_bound_alone=True)
+            case = replace(case, simulated="never")
+        elif case.is_users_data and not self.count.telling:
+            case = replace(case, simulated="for resolution")
         judgment = self.grader(case, got)
         kinds, inside = kinds_of(judgment), case.is_binding
         with np.errstate(invalid="ignore"):

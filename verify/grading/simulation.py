@@ -34,7 +34,7 @@ def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> L
     case, bounded = rule.case, rule.case.is_bounded
     if not case.terms_summed or (bounded and case.dtype.bits == 64):
         return allowance.limits  # the bound is tight there
-    if bounded and case.by_bound_alone:
+    if bounded and case.simulated == "never":
         return allowance.limits
     truth = np.where(np.isfinite(truth), truth, 0)
     # With no bound, the sure part stands as the limit, which a pass should clear by far.
@@ -42,7 +42,8 @@ def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> L
     if bounded:
         wanted &= ~(np.abs(error) > allowance.lenient).any(axis=1)
     if case.is_users_data:
-        wanted |= resolution(truth, allowance.lenient) > COARSE[case.dtype.bits] * bounded
+        enough = COARSE[case.dtype.bits] * bounded if case.simulated == "for resolution" else 1
+        wanted |= resolution(truth, allowance.lenient) > enough
     items = np.flatnonzero(wanted & np.isfinite(error).all(axis=1))
     if not items.size:
         return allowance.limits

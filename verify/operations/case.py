@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +20,8 @@ class Case:
     An element is a row of length 1, and a label a one-hot row of booleans. Scalar arguments are
     Python floats. `batch` is the shape that the subject sees in place of the first axis. With an
     `upstream`, the case asks for gradients. `is_users_data` if it did not come from the search.
-    `strides` names how the subject's arrays lie in memory. `by_bound_alone` spares the simulation
-    of rounding, where there is a bound.
+    `strides` names how the subject's arrays lie in memory. `simulated` says when a bound
+    is joined by simulated rounding.
     """
 
     operation: Operation
@@ -31,7 +31,7 @@ class Case:
     upstream: Array | None = None
     is_users_data: bool = False
     strides: str = "contiguous"
-    by_bound_alone: bool = False
+    simulated: Literal["never", "as needed", "for resolution"] = "as needed"
 
     @classmethod
     def from_inputs(
