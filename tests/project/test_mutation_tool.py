@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from difflib import SequenceMatcher as Matcher
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -73,9 +75,14 @@ def test_each_listed_equivalent_is_a_mutant_of_the_present_source():
     listed = scoring.equivalents(scoring.EQUIVALENTS.read_text(encoding="utf-8"))
     for path in {path for path, _, _ in listed}:
         source = (ROOT / path).read_text(encoding="utf-8")
-        found = mutants.mutants_of(path, source)
-        # Making a mutant's code is slow, so only those on a listed line are made.
-        places = {(*key[:2], line) for key in listed for line in key[2]}
-        lines = ["", *(f"- {' '.join(line.split())}" for line in source.splitlines())]
-        listed -= {scoring.key(m) for m in found if (path, m.scope, lines[m.line]) in places}
+        found, lines = list(mutants.mutants_of(path, source)), ["", *source.splitlines()]
+        for key in [key for key in listed if key[0] == path]:
+            # Making a mutant's code is slow, so those on the likeliest line come first.
+            likeness = cache(
+                lambda n, key=key, lines=lines: Matcher(None, lines[n], key[2]).ratio()
+            )
+            candidates = [m for m in found if m.scope == key[1]]
+            candidates.sort(key=lambda m, likeness=likeness: -likeness(m.line))
+            if key in map(scoring.key, candidates):
+                listed.remove(key)
     assert not listed
