@@ -1,3 +1,4 @@
+from collections import defaultdict
 from pathlib import Path
 
 import hypothesis
@@ -5,6 +6,27 @@ import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+WHOLE_WHEN_QUICK = ("arb", "case", "extent", "judge", "ledger", "typical", "docstrings")
+"""`--quick` runs all of these files, and the first case of the first three tests in each other."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run a sample of each file's tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen = defaultdict(set)
+
+    def is_sampled(item):
+        earlier = seen[item.path]
+        is_first = item.originalname not in earlier and len(earlier) < 3
+        earlier.add(item.originalname)
+        return is_first or item.path.stem.removeprefix("test_") in WHOLE_WHEN_QUICK
+
+    if config.getoption("quick"):
+        items[:] = filter(is_sampled, items)
 
 
 @pytest.fixture(scope="session")
