@@ -25,6 +25,8 @@ from spec.prover.facts import (
 )
 
 _BRANCHES = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min, sp.Rel)
+_HIGHEST_DEGREE = 24
+"""Factoring runs in compiled code, which no time limit can stop, so it gets nothing larger."""
 _SMOOTH = (sp.Add, sp.Mul, sp.exp, sp.sin, sp.cos, sp.tanh, sp.sinh, sp.cosh, sp.atan, sp.erf)
 
 
@@ -43,6 +45,8 @@ def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
         return False
     if wanted == ZERO and _is_zero(value):
         return True
+    if effort and _degree(value) > _HIGHEST_DEGREE:
+        effort = 0
     general = _generalized(value, facts) if wanted != ZERO and effort else value
     if general != value and follows(Fact(general, wanted), facts, effort):
         return True
@@ -56,6 +60,13 @@ def follows(goal: Fact, facts: Sequence[Fact] = (), effort: int = 3) -> bool:
     if wanted == NONZERO:
         return any(follows(Fact(value, side), facts, effort) for side in (POSITIVE, NEGATIVE))
     return _has_sign(value if 1 in wanted else -value, 0 not in wanted, facts, effort)
+
+
+def _degree(value: Any) -> int:
+    """To factor, SymPy takes e^(1000 x) for a power of e^x."""
+    exponents = [power.exp for power in value.atoms(sp.Pow)]
+    exponents += [call.args[0] for call in value.atoms(sp.exp, sp.tanh, sp.sinh, sp.cosh)]
+    return max((abs(n.p) for e in exponents for n in e.atoms(sp.Rational)), default=0)
 
 
 def _generalized(value: Any, facts: Sequence[Fact]) -> Any:

@@ -217,6 +217,14 @@ def test_an_outer_time_limit_is_not_swallowed_by_an_inner_one():
         examine(Equal("", Endless(x), x), seconds=60)
 
 
+def test_a_huge_degree_is_never_factored(monkeypatch):
+    """That would run for minutes in compiled code, out of reach of the time limit."""
+    factored = []
+    monkeypatch.setattr(sp, "factor", lambda value: factored.append(value) or value)
+    assert decide(AtMost("", sp.tanh(p + 1009), p + 1009)) is not False
+    assert factored == []
+
+
 def test_generated_steps():
     """The first of the 10,000 that `python -m tools.prover_trial` runs."""
     results = [trial(seed) for seed in range(84)]
