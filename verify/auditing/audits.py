@@ -55,7 +55,8 @@ def run_audit(
     if sweeper:
         require_sweepable(operation, [dtype.name for dtype in formats])
         asked = asked or list(CHECKS[: 1 + (target.vjp is not None)])
-    probe = next(cases(operation, _likeliest(formats), "value", contract, seed, thin=True), None)
+    likeliest = DTYPES["float32"] if DTYPES["float32"] in formats else formats[0]
+    probe = next(cases(operation, likeliest, "value", contract, seed, thin=True), None)
     with Subject(target, operation, probe) as subject:
         grader, fitted = replace(grader, screens=not subject.is_reference), contract
         if probe and operation.acts_on_rows and not width:
@@ -74,6 +75,13 @@ def run_audit(
             examine = partial(_examine, subject, operation, dtype, check, fitted, seed, swept)
             sections.append(grader.with_fallback(examine))
             on_progress(len(sections) / len(plan))
+    notes = list(contract.idle_limits(operation))
+    if fitted.width != width:
+        notes.append(f"It takes rows of {fitted.width} alone, and was audited there.")
+    if changed:
+        notes.append(f"It was allowed to overwrite {' and '.join(changed)}.")
+    if operation.differentiated and not asked and "gradient" not in chosen:
+        notes.append("The gradient was not checked: name a backward with --vjp.")
     report = AuditResult(
         operation.name,
         target.name,
@@ -84,14 +92,7 @@ def run_audit(
         budget,
         dict(operation.parameters),
         tuple(contract.exclusions(operation)),
-        (
-            *contract.idle_limits(operation),
-            *[f"It takes rows of {fitted.width} alone, and was audited there."]
-            * (fitted.width != width),
-            *[f"It was allowed to overwrite {' and '.join(changed)}."] * bool(changed),
-            *_untried(operation, chosen, asked),
-            *blind_spots(sections, budget),
-        ),
+        (*notes, *blind_spots(sections, budget)),
     )
     _require_evidence(report)
     return replace(report, sections=tuple(_with_omissions(report, dtypes is not None)))
@@ -140,11 +141,6 @@ def _examine(
     return section
 
 
-def _likeliest(dtypes: list[Dtype]) -> Dtype:
-    """The dtype that a subject is likeliest to support."""
-    return DTYPES["float32"] if DTYPES["float32"] in dtypes else dtypes[0]
-
-
 def _asked_checks(operation: Operation, checks: list[str], has_vjp: bool) -> list[str]:
     for check in checks:
         if check not in CHECKS:
@@ -161,11 +157,6 @@ def _available_checks(operation: Operation, subject: Subject, asked: list[str]) 
             " --framework."
         )
     return asked or list(CHECKS[: 1 + (subject.differentiates and operation.differentiated > 0)])
-
-
-def _untried(operation: Operation, chosen: list[str], asked: list[str]) -> Iterable[str]:
-    if operation.differentiated and not asked and "gradient" not in chosen:
-        yield "The gradient was not checked: name a backward with --vjp."
 
 
 def blind_spots(sections: list[Section], budget: float | None) -> Iterable[str]:

@@ -2,12 +2,20 @@
 
 import ast
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from verify.cli.common import console, html_option, jobs_option, json_option, progress, seed_option
+from verify.cli.common import (
+    console,
+    dtype_option,
+    html_option,
+    jobs_option,
+    json_option,
+    progress,
+    repeatable,
+    seed_option,
+)
 
 if TYPE_CHECKING:
     from verify.findings import AuditResult
@@ -29,7 +37,7 @@ def _pairs(
     return pairs
 
 
-def contract_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         click.option(
             "--no-masks", "masks", flag_value=False, default=True, help="Try no masked logits."
@@ -45,6 +53,10 @@ def contract_options(command: Callable[..., Any]) -> Callable[..., Any]:
             callback=_pairs,
             metavar="K=V",
             help="A parameter of the operation, such as eps=1e-6.",
+        ),
+        click.option("--scale", type=float, metavar="S", help="The formula's natural scale."),
+        click.option(
+            "--formula", metavar="EXPR", help="An elementwise function of x, in place of OP."
         ),
     ):
         command = option(command)
@@ -66,22 +78,10 @@ def finish(report: "AuditResult") -> NoReturn:
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="OP TARGET")
-@click.option("--formula", metavar="EXPR", help="An elementwise function of x, in place of OP.")
-@click.option("--scale", type=float, metavar="S", help="The formula's natural scale.")
 @click.option("--framework", metavar="NAME", help="numpy, autograd, torch or jax (inferred).")
-@click.option(
-    "--dtype",
-    "dtypes",
-    multiple=True,
-    metavar="D",
-    help="float64, float32, float16 or bfloat16; repeatable (the first two).",
-)
-@click.option(
-    "--check",
-    "checks",
-    multiple=True,
-    metavar="value|gradient",
-    help="What to judge; repeatable (both, if there is a gradient).",
+@dtype_option("; repeatable (the first two).")
+@repeatable(
+    "--check", "value|gradient", "What to judge; repeatable (both, if there is a gradient)."
 )
 @click.option("--vjp", metavar="TARGET", help="A hand-written backward, (upstream, *args).")
 @click.option(
@@ -93,14 +93,11 @@ def finish(report: "AuditResult") -> NoReturn:
     help="A keyword for the subject.",
 )
 @click.option("--device", metavar="DEV", help="For PyTorch and JAX, such as cuda.")
-@contract_options
+@input_options
 @click.option("--width", type=int, metavar="N", help="The only length of row (found for a layer).")
 @click.option("--max-rows", type=int, metavar="N", help="Send no more rows in one call.")
-@click.option(
-    "--overwrites",
-    multiple=True,
-    metavar="ARG",
-    help="An argument, or upstream, that is changed on purpose; repeatable.",
+@repeatable(
+    "--overwrites", "ARG", "An argument or upstream that is changed on purpose; repeatable."
 )
 @budget_option
 @strict_option
@@ -114,14 +111,7 @@ def finish(report: "AuditResult") -> NoReturn:
 @jobs_option
 @json_option
 @html_option
-def audit(
-    names: tuple[str, ...],
-    dtypes: tuple[str, ...],
-    checks: tuple[str, ...],
-    json_path: Path | None,
-    html_path: Path | None,
-    **options: Any,
-) -> None:
+def audit(names: tuple[str, ...], **options: Any) -> None:
     """Judge your function as an implementation of an operation.
 
     OP is one of `dlverify list operations`. TARGET is module:function or file.py:function.
@@ -137,14 +127,6 @@ def audit(
     from verify.api import audits
 
     with progress("Auditing", 1) as advance:
-        report = audits.audit(
-            names[0] if len(names) == 2 else None,
-            names[-1],
-            dtypes=dtypes or None,
-            checks=checks or None,
-            json=json_path,
-            html=html_path,
-            on_progress=advance,
-            **options,
-        )
+        operation = names[0] if len(names) == 2 else None
+        report = audits.audit(operation, names[-1], on_progress=advance, **options)
     finish(report)

@@ -40,8 +40,8 @@ def run(
     timeout: float,
     seed: int,
     jobs: int,
-    json_path: Path | None,
-    html_path: Path | None,
+    json: Path | None,
+    html: Path | None,
 ) -> None:
     """Verify claims: all, those with the given ids or prefixes, or your own.
 
@@ -56,16 +56,16 @@ def run(
     from verify.system import files
 
     positive_number("--timeout", timeout)
-    if html_path:
+    if html:
         from verify.reports.html import specification_page
     write: Callable[[Sequence[runner.Outcome]], None] = files.writer(
         {
             "the JSON report": (
-                json_path,
+                json,
                 lambda x: files.json_bytes(suite.as_json(x, seed, thorough)),
             ),
             "the HTML report": (
-                html_path,
+                html,
                 lambda x: specification_page(x, seed, thorough).encode(),
             ),
         },
@@ -83,7 +83,7 @@ def run(
             seconds=timeout,
             seed=seed,
             thorough=thorough,
-            typeset=bool(html_path),
+            typeset=bool(html),
             jobs=jobs,
             on_outcome=lambda _: advance(),
         )

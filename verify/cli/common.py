@@ -63,6 +63,18 @@ class OutputPath(click.Path):
         return Path(value)
 
 
+def repeatable(flag: str, metavar: str, text: str) -> Callable[[Any], Any]:
+    """The option's values under its plural name, or None if it is not given."""
+    return click.option(
+        flag, f"{flag[2:].removesuffix('s')}s", multiple=True, callback=lambda *x: x[2] or None,
+        metavar=metavar, help=text,
+    )  # fmt: skip
+
+
+def dtype_option(default: str) -> Callable[[Any], Any]:
+    return repeatable("--dtype", "D", f"float64, float32, float16 or bfloat16{default}")
+
+
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of the search (0)."
 )
@@ -74,8 +86,8 @@ jobs_option = click.option(
     metavar="N",
     help="Processes to use (one a core, up to 4).",
 )
-json_option = click.option("--json", "json_path", type=OutputPath(), help="Write a JSON report.")
-html_option = click.option("--html", "html_path", type=OutputPath(), help="Write an HTML report.")
+json_option = click.option("--json", type=OutputPath(), help="Write a JSON report.")
+html_option = click.option("--html", type=OutputPath(), help="Write an HTML report.")
 
 
 def console() -> "Console":

@@ -5,25 +5,17 @@ from typing import Any
 
 import click
 
-from verify.cli.audit import budget_option, contract_options, finish, strict_option
-from verify.cli.common import OutputPath, html_option, json_option, seed_option
+from verify.cli.audit import budget_option, finish, input_options, strict_option
+from verify.cli.common import OutputPath, dtype_option, html_option, json_option, seed_option
 
 
 @click.command()
 @click.argument("operation", required=False, metavar="OP")
-@click.option("--formula", metavar="EXPR", help="An elementwise function of x, in place of OP.")
-@click.option("--scale", type=float, metavar="S", help="The formula's natural scale.")
-@click.option(
-    "--dtype",
-    "dtypes",
-    multiple=True,
-    metavar="D",
-    help="float64, float32, float16 or bfloat16 (float32).",
-)
+@dtype_option(" (float32).")
 @click.option("-o", "--output", type=OutputPath(), required=True, help="The file to write.")
-@contract_options
+@input_options
 @seed_option
-def export(operation: str | None, dtypes: tuple[str, ...], output: Path, **options: Any) -> None:
+def export(operation: str | None, dtypes: Any, output: Path, **options: Any) -> None:
     """Write an audit's inputs as safetensors, for code in any language.
 
     The tensors are named CASE.ARGUMENT. Your program writes one tensor CASE for each case, in
@@ -34,11 +26,12 @@ def export(operation: str | None, dtypes: tuple[str, ...], output: Path, **optio
     """
     if (operation is None) == (options["formula"] is None):
         raise click.UsageError("Give either OP or --formula EXPR.")
-    if len(dtypes) > 1:
+    dtype, *others = dtypes or ["float32"]
+    if others:
         raise click.UsageError("A file holds one dtype. Export each to its own file.")
     from verify.auditing.exchange import exporting
 
-    cases = exporting.export(operation, output, dtype=(*dtypes, "float32")[0], **options)
+    cases = exporting.export(operation, output, dtype=dtype, **options)
     first, arguments = next(iter(cases.items()))
     count = sum(array.size for case in cases.values() for array in case.values())
     names = ", ".join(f"{first}.{name}" for name in arguments)
@@ -56,9 +49,7 @@ def export(operation: str | None, dtypes: tuple[str, ...], output: Path, **optio
 @strict_option
 @json_option
 @html_option
-def check(
-    inputs: Path, outputs: Path, json_path: Path | None, html_path: Path | None, **options: Any
-) -> None:
+def check(inputs: Path, outputs: Path, **options: Any) -> None:
     """Judge your program's answers to exported inputs.
 
     INPUTS comes from `dlverify export`. OUTPUTS is a safetensors file with one tensor for each
@@ -66,4 +57,4 @@ def check(
     """
     from verify.api import audits
 
-    finish(audits.check(inputs, outputs, json=json_path, html=html_path, **options))
+    finish(audits.check(inputs, outputs, **options))

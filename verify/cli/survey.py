@@ -8,10 +8,12 @@ import click
 from verify.cli.common import (
     OutputPath,
     console,
+    dtype_option,
     html_option,
     jobs_option,
     json_option,
     progress,
+    repeatable,
     seed_option,
 )
 
@@ -25,29 +27,14 @@ from verify.cli.common import (
     help="Fail only on what got worse since this file was saved.",
 )
 @click.option("--save-baseline", type=OutputPath(), help="Write a small file for --baseline.")
-@click.option(
-    "--dtype",
-    "dtypes",
-    multiple=True,
-    metavar="D",
-    help="float64, float32, float16 or bfloat16; repeatable (all; for JAX, the first two).",
-)
-@click.option(
-    "--operation", "operations", multiple=True, metavar="OP", help="Only this; repeatable (all)."
-)
+@dtype_option("; repeatable (all; for JAX, the first two).")
+@repeatable("--operation", "OP", "Only this; repeatable (all).")
 @click.option("--timeout", type=float, default=600, metavar="S", help="Seconds for one cell (600).")
 @seed_option
 @jobs_option
 @json_option
 @html_option
-def survey(
-    libraries: tuple[str, ...],
-    dtypes: tuple[str, ...],
-    operations: tuple[str, ...],
-    json_path: Path | None,
-    html_path: Path | None,
-    **options: Any,
-) -> None:
+def survey(libraries: tuple[str, ...], **options: Any) -> None:
     """Audit the installed libraries.
 
     LIBRARY is numpy, scipy, torch, jax, optax, sklearn or autograd. With none, all that are
@@ -62,14 +49,6 @@ def survey(
     from verify.reports.survey import as_text
 
     with progress("Surveying", 1) as advance:
-        result = surveys.survey(
-            libraries or None,
-            dtypes=dtypes or None,
-            operations=operations or None,
-            json=json_path,
-            html=html_path,
-            on_progress=advance,
-            **options,
-        )
+        result = surveys.survey(libraries or None, on_progress=advance, **options)
     console().print(as_text(result), soft_wrap=True)
     raise SystemExit(0 if result.conforms else 1)

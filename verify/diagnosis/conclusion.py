@@ -1,7 +1,7 @@
 """Turns a ledger into findings, each confirmed with Arb."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -103,7 +103,7 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: b
 
 def finding(case: Case, smallest: Example, worst: Example, **details: Any) -> Finding:
     return Finding(
-        **{field.name: getattr(smallest, field.name) for field in fields(Example)},
+        **vars(smallest),
         operation=case.operation.name,
         check=case.check,
         dtype=case.dtype.name,

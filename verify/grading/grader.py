@@ -71,12 +71,8 @@ class Grader:
             return judgment
         if case.size > _MOST_IN_ARB * case.count and (plain := plain_truth(case)):
             screened = screened_truth(case)
-            with np.errstate(invalid="ignore"):
-                if (
-                    screened
-                    and not (np.abs(plain.high - screened.high) > judgment.allowed / 4).any()
-                ):
-                    return judgment
+            if screened and np.allclose(plain.high, screened.high, 0, judgment.allowed / 4, True):
+                return judgment
         exact = replace(self, screens=False)(judgment.case, judgment.got)
         if not np.array_equal(exact.symptom, judgment.symptom):
             raise ReferenceMismatch

@@ -72,7 +72,6 @@ OPERATIONS = (
     builtin(
         formulas.maxout,
         layout=Layout.REDUCTION,
-        gradient=formulas.maxout_gradient,
         bound=_selection_bound,
         gradient_bound=_selection_bound,
         subgradients=_tied_winners,

@@ -12,10 +12,11 @@ from verify.oracle.derived import Subgradients
 
 
 def builtin(formula: Callable[..., Any], **fields: Any) -> Operation:
-    """The operation named after the formula, with the references of that name."""
+    """The operation named after the formula, with the gradient and references of that name."""
     name = formula.__name__
     defaults = {
         "scale": 1.0,
+        "gradient": formula.__globals__.get(f"{name}_gradient"),
         "reference": getattr(reference, name),
         "reference_vjp": getattr(reference, f"{name}_vjp", None),
     }

@@ -91,7 +91,6 @@ OPERATIONS = (
         formulas.attention,
         layout=Layout.MATRIX,
         arguments={"q": Domain.REAL, "k": Domain.REAL, "v": Domain.REAL},
-        gradient=formulas.attention_gradient,
         differentiated=3,
         bound=_bound,
         gradient_bound=_gradient_bound,
