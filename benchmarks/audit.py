@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import hypothesis
+import ml_dtypes
 import mpmath
 import numpy as np
 from hypothesis import strategies as st
@@ -35,6 +36,8 @@ def comparisons() -> Iterator[Comparison]:
         yield _sweep(binades)
     for rows in (410, 4096):
         yield _accuracy(rows)
+    yield _attention()
+    yield _long_row()
 
 
 def _median_audit() -> Comparison:
@@ -45,7 +48,7 @@ def _median_audit() -> Comparison:
         for dtype in ("float32", "float64")
     ]
     work = f"audit in one dtype, median of {len(times)}"
-    return Comparison(work, statistics.median(times), "one second", 1, target=1)
+    return Comparison(work, statistics.median(times), "one second", 1, target=0.5)
 
 
 def _rate(dtype: str, target: float) -> Comparison:
@@ -104,3 +107,32 @@ def _accuracy(rows: int) -> Comparison:
         seconds(by_rows),
         megabytes=peak_megabytes(ours),
     )
+
+
+def _attention() -> Comparison:
+    """bfloat16 is the slowest dtype to judge, since its errors always need the simulation."""
+    q, k, v = inputs = (
+        np.random.default_rng(0).standard_normal((3, 1024, 64)).astype(ml_dtypes.bfloat16)
+    )
+
+    def plain() -> np.ndarray:
+        scores = q.astype(np.float64) @ k.astype(np.float64).T / 8
+        return special.softmax(scores, axis=-1) @ v.astype(np.float64)
+
+    ours = partial(
+        verify.assert_accurate, "attention", list(inputs), plain().astype(ml_dtypes.bfloat16)
+    )
+    work = "assert_accurate, attention of 1024 x 64 bfloat16"
+    return compare(work, ours, "the same in float64", plain, target=100, repeats=3)
+
+
+def _long_row() -> Comparison:
+    x = np.random.default_rng(0).standard_normal(10 * MILLION, np.float32)
+
+    def plain() -> np.floating:
+        return np.linalg.norm(x.astype(np.float64))
+
+    # An error of a few roundings, as a float32 sum has, is what needs the simulation.
+    ours = partial(verify.assert_accurate, "l2_norm", [x], np.float32(plain() * (1 + 1e-5)))
+    work = "assert_accurate, l2_norm of one 40 MB row"
+    return compare(work, ours, "the same in float64", plain, repeats=1)
