@@ -149,6 +149,21 @@ def test_a_backward_pass_that_kept_its_mean_in_16_bits_does_not_fail():
     assert report.verdict != "fail"
 
 
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "l2_norm", "variance"])
+def test_an_error_that_one_row_may_have_fails_in_every_row(name):
+    x = normal((64, 1024), "bfloat16")
+    result = cast(truth(name, [x]) * 1.022, "bfloat16")
+    assert outcome(name, [x[:1]], result[:1]) == "pass"
+    assert outcome(name, [x], result) == "fail"
+
+
+def test_a_small_divergence_is_told_from_its_reverse():
+    logits = normal((2, 4, 32000), "float64") * [[[1]], [[0.1]]]
+    p, q = cast(truth("softmax", [logits.cumsum(axis=0)]), "float32")
+    assert outcome("kl_divergence", [p, q], np.sum(p * np.log(p / q), axis=-1)) == "pass"
+    assert outcome("kl_divergence", [p, q], np.sum(q * np.log(q / p), axis=-1)) == "fail"
+
+
 HOPELESS = cast([[256, 258, 256, 256]], "bfloat16")
 
 

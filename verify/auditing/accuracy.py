@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from verify.diagnosis.conclusion import Investigator, conclude
+from verify.diagnosis.conclusion import Investigator, conclude, example_of, finding
 from verify.dtypes import DTYPES, Array, Dtype, dtype_named
 from verify.errors import UsageError
-from verify.findings import AuditResult, Section
+from verify.findings import AuditResult, Finding, Section
 from verify.grading.grader import Grader
-from verify.grading.ledger import Ledger
+from verify.grading.ledger import Ledger, Observation
 from verify.grading.long_rows import LONGEST_HELD, NotStreamable, judge_long_rows
+from verify.grading.pooling import pooled
 from verify.operations.case import Case
 from verify.operations.operation import Domain, Layout, Operation, users_code
 from verify.subjects.host.frameworks import as_numpy, is_real
 
+_MOST_POOLED = 2**19
 _BLOCK = 2**16
 """Values judged at once: few enough for the temporaries to stay in the cache."""
 
@@ -68,7 +70,42 @@ def _judged(
             return judge_long_rows(grader, operation, dtype, args, got)
     ledger = Ledger(grader)
     record_in_blocks(ledger, operation, dtype, args, got, is_users_data=True)
-    return conclude(ledger, dtype.name, "value", Investigator(got.dtype.name))
+    section = conclude(ledger, dtype.name, "value", Investigator(got.dtype.name))
+    may_share = operation.acts_on_rows and section.status != "fail" and dtype.bits < 64
+    if may_share and (found := _shared_error(grader, operation, dtype, args, got)):
+        failed = replace(section, status="fail", findings=(found, *section.findings), regions=())
+        return ledger.count.completed(replace(failed, notes=()))
+    return section
+
+
+def _shared_error(
+    grader: Grader, operation: Operation, dtype: Dtype, args: list[Any], got: Array
+) -> Finding | None:
+    """Pools an evenly spaced sample of the rows."""
+    *batch, length = np.shape(args[0])
+    size = min(prod(batch), 64, _MOST_POOLED // length)
+    if size < 4:
+        return None
+    flat = np.arange(size) * prod(batch) // size
+    case, table = _case_at(operation, dtype, args, got, np.unravel_index(flat, batch))
+    kept = np.flatnonzero(case.judgeable)
+    if len(kept) < 4 or not (row := pooled(grader, case.take(kept), table[kept])):
+        return None
+    example = example_of(Observation(row, 0), Investigator())
+    summary = (
+        f"Rows are too large or too small by more than rounding explains in {len(kept)} at once."
+    )
+    details = {"verdict": "fail", "kind": "inaccurate", "summary": summary, "count": len(kept)}
+    return finding(row.case, example, example, **details)
+
+
+def _case_at(
+    operation: Operation, dtype: Dtype, args: list[Any], got: Array, index: Any
+) -> tuple[Case, Array]:
+    with np.errstate(invalid="ignore"):
+        inputs = [x if isinstance(x, float) else x[index] for x in args]
+        case = Case.from_inputs(operation, dtype, inputs)
+        return case, case.table([np.asarray(got[index], np.float64)])
 
 
 def record_in_blocks(
@@ -90,10 +127,8 @@ def record_in_blocks(
         return f"{name} at {index}".strip() if index else name or None
 
     for flat, index in _blocks(batch, np.size(args[0])):
-        with np.errstate(invalid="ignore"):
-            inputs = [x if isinstance(x, float) else x[index] for x in args]
-            case = replace(Case.from_inputs(operation, dtype, inputs), is_users_data=is_users_data)
-            table = case.table([np.asarray(got[index], np.float64)])
+        case, table = _case_at(operation, dtype, args, got, index)
+        case = replace(case, is_users_data=is_users_data)
         if (kept := np.flatnonzero(case.judgeable)).size:
             part = case if kept.size == case.count else case.take(kept)
             ledger.record(part, table[kept], partial(origin, flat[kept]))

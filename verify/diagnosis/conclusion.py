@@ -87,11 +87,11 @@ def _finding(ledger: Ledger, kind: int, investigator: Investigator, is_steady: b
     else:
         what = SUMMARIES[symptom]
     where = "Outside the working range, the" if kind == len(KINDS) - 1 else "The"
-    example = _example(smallest, investigator)
+    example = example_of(smallest, investigator)
     return finding(
         case,
         example,
-        example if worst is smallest else _example(worst, investigator),
+        example if worst is smallest else example_of(worst, investigator),
         verdict=verdict,
         kind=name,
         summary=f"{where} {'result' if case.upstream is None else 'gradient'} {what}.",
@@ -118,7 +118,7 @@ def _confirmed(ledger: Ledger, observation: Observation) -> Observation:
     return replace(observation, judgment=observation.judgment.updated([observation.item], exact))
 
 
-def _example(observation: Observation, investigator: Investigator) -> Example:
+def example_of(observation: Observation, investigator: Investigator) -> Example:
     judgment, item = observation.judgment, observation.item
     case = judgment.case
     with np.errstate(all="ignore"):

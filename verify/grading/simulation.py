@@ -51,14 +51,14 @@ def tightened(rule: Rule, allowance: Allowance, truth: Array, error: Array) -> L
     for block in np.array_split(items, min(len(items), -(-len(items) * error.shape[1] // _BLOCK))):
         part, sure = case.take(block), allowance.sure[block]
         if bounded and case.operation.acts_on_rows:
-            sure = sure + _drift(part) * allowance.summing[block]
+            sure = sure + drift(part) * allowance.summing[block]
         tables = truth[block], error[block], sure, allowance.leeway[block]
         limits.append(_limits(replace(rule, case=part), *tables))
     return narrowed(case, allowance.limits, items, np.concatenate(limits, axis=1))
 
 
-def _drift(case: Case) -> Array:
-    """How far each row's running mean strays from its mean: about 1 for a ramp, 2 / √n for noise.
+def drift(case: Case) -> Array:
+    """How far each row's running mean strays from its mean: about 1 for a ramp, and 0 for noise.
 
     The roundings of a running mean that drifts, as in Welford's variance, all go one way. So this
     share of the worst case of summing is allowed as it stands.
@@ -67,7 +67,8 @@ def _drift(case: Case) -> Array:
     d = x - x.mean(axis=1, keepdims=True)
     running = np.cumsum(d, axis=1) / np.arange(1, case.length + 1)
     share: Array = np.abs(running).sum(axis=1) / np.abs(d).sum(axis=1)
-    return np.nan_to_num(share, posinf=0)[:, None]
+    # Noise alone gives about 2 / √n.
+    return np.maximum(np.nan_to_num(share, posinf=0) - 8 / case.length**0.5, 0)[:, None]
 
 
 def narrowed(case: Case, bound: Limits, items: Any, typical: Iterable[Array]) -> Limits:
@@ -102,15 +103,14 @@ def _spreads(
     """For each result: its columns, the length of its rows, and its spread, which is infinite
     where it could not be measured."""
     exact = case.table(_results(case, FLOATS))
-    deviations = np.array([_run(case, FLOATS, seed, gain) - exact for seed in range(runs)])
-    deviations[:, np.isinf(exact) & (truth == 0)] = 0
+    deviations = deviations_of(case, runs, gain)
     # Where float64 itself overflows or underflows, its runs say nothing.
-    lost = ~(
+    lost = (np.isinf(exact) & (truth != 0)) | ~(
         np.abs(np.nan_to_num(exact, posinf=0, neginf=0) - truth) <= sure + 8 * rms(deviations, 0)[0]
     )
     items = np.flatnonzero(lost.any(axis=1))
     if items.size and not case.is_bounded and case.length <= _LONGEST_IN_ARB:
-        deviations[:, items] = estimated(partial(_in_arb, case.take(items), runs, gain))
+        deviations[:, items] = estimated(partial(deviations_of, case.take(items), runs, gain, ARB))
         lost[items] = False
     lost |= ~np.isfinite(deviations).all(axis=0)
     deviations = np.where(lost, 0, deviations / gain)
@@ -130,9 +130,11 @@ def _spreads(
         )
 
 
-def _in_arb(case: Case, runs: int, gain: float) -> Array:
-    exact = case.table(_results(case, ARB))
-    return np.array([_run(case, ARB, seed, gain) - exact for seed in range(runs)])
+def deviations_of(case: Case, runs: int, gain: float = 1, base: Floats = FLOATS) -> Array:
+    """How far each run moves each result. One that is infinite, as a mask's, does not move."""
+    exact = case.table(_results(case, base))
+    found = np.array([_run(case, base, seed, gain) - exact for seed in range(runs)])
+    return np.where(np.isinf(exact), 0, found) if base is FLOATS else found
 
 
 def _run(case: Case, base: Floats, seed: int, gain: float) -> Array:
