@@ -22,7 +22,8 @@ def main(count: int = 10_000, first: int = 0) -> int:
             answers = (tally[family, truth, answer] for answer in (True, False, None))
             cells += [sum(answers), tally[family, truth, truth]]
         print(f"| {family.replace('_', ' ')} | {' | '.join(f'{cell:,}' for cell in cells)} |")
-    print(f"\nWrong answers: {faults}")
+    print(f"\nRefuted at values too small to confirm: {tally['all', None, False]}")
+    print(f"Wrong answers: {faults}")
     return 1 if faults else 0
 
 

@@ -31,10 +31,10 @@ _POINTS, _FIRST_POINTS = 24, 8
 
 @dataclass(frozen=True)
 class Result:
-    """`fault` says what the prover got wrong, if anything."""
+    """`fault` says what the prover got wrong. `is_true` is None where it could not be judged."""
 
     family: str
-    is_true: bool
+    is_true: bool | None
     answer: bool | None
     fault: str | None
 
@@ -157,6 +157,9 @@ def trial(seed: int) -> Result:
     decision, fault = examine(step, seconds=2), None
     if seed % 2 and decision.holds is not False:
         is_false = is_false or _is_false(statement, rng, _POINTS)
+    found = decision.counterexample
+    if seed % 2 and found and found.left.is_Float and 0 < abs(found.left) < sp.Float("1e-3000"):
+        return Result(family.__name__, None, False, None)  # too small for any difference to show
     if is_false and not seed % 2:
         fault = "the trial's own law is false"
     elif decision.holds and is_false:

@@ -108,6 +108,12 @@ def _product(a: Any, b: Any) -> Any:
     return sp.Mul(a, b, evaluate=not (b.is_Pow and b.exp == -1))
 
 
+def _exp(a: Any) -> Any:
+    if a.has(sp.log):
+        raise ValueError("SymPy would cancel the logarithm, and with it the domain")
+    return sp.exp(a)
+
+
 def _real(function: Callable[[Any], Any], defined: Callable[[Any], bool]) -> Callable[[Any], Any]:
     def guarded(x: Any) -> Any:
         if not defined(x):
@@ -126,7 +132,7 @@ def _entrywise(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sign(x: Any) -> int:
-    return 0 if abs(x) < _STEP**2 else int(mp.sign(x))
+    return 0 if abs(x) < mp.mpf(10) ** -(2 * mp.dps // 3) else int(mp.sign(x))
 
 
 def _determinant(A: Any) -> Any:
@@ -143,7 +149,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
         lambda a: sp.Pow(a, -1, evaluate=a.is_Rational),
         _real(lambda a: 1 / a, lambda a: _sign(a) != 0),
     ),
-    "exp": (sp.exp, _real(mp.exp, lambda a: abs(a) < 10**7)),
+    "exp": (_exp, _real(mp.exp, lambda a: abs(a) < 10**7)),
     "log": (sp.log, _real(mp.log, lambda a: _sign(a) > 0)),
     "sqrt": (sp.sqrt, _real(lambda a: mp.sqrt(a * _sign(a)), lambda a: _sign(a) >= 0)),
     "tanh": (sp.tanh, mp.tanh),
@@ -198,12 +204,14 @@ def value(node: Term, at: Mapping[str, Any]) -> Any:
             return sum((value(body, {**at, index.parts[0]: mp.mpf(i)}) for i in indices), mp.zero)
         case "derivative", (body, variable):
             return _gradient(body, variable, at)
-        case "limit", (body, variable, point):
-            sides = (value(point, at) + _STEP, value(point, at) - _STEP)
-            return _agreed([value(body, {**at, variable.parts[0]: side}) for side in sides])
-        case "limit at infinity", (body, variable):
-            far = (1 / _STEP, 2 / _STEP)
-            return _agreed([value(body, {**at, variable.parts[0]: mp.mpf(x)}) for x in far])
+        case "limit" | "limit at infinity", (body, variable, *point):
+            # Near enough that a term as large as exp(x)², for x near 1000, does not matter.
+            with mp.workdps(3000 if abs(at["x"]) > 9 else mp.dps):
+                gap = mp.mpf(10) ** -(mp.dps // 3)
+                near = (
+                    [value(point[0], at) + h for h in (gap, -gap)] if point else [1 / gap, 2 / gap]
+                )
+                return _agreed([value(body, {**at, variable.parts[0]: x}) for x in near])
     return _OPERATIONS[node.kind][1](*(value(part, at) for part in node.parts))
 
 
