@@ -1,4 +1,6 @@
+import os
 from collections import defaultdict
+from importlib import metadata
 from pathlib import Path
 
 import hypothesis
@@ -6,6 +8,11 @@ import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# JAX compiles for each shape, four times as fast with these. XLA aborts on a flag that it lacks.
+if any(found.version.startswith("0.10.") for found in metadata.distributions(name="jaxlib")):
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 WHOLE_WHEN_QUICK = ("arb", "case", "extent", "judge", "ledger", "typical", "docstrings")

@@ -37,7 +37,7 @@ def written(tmp_path):
 
 
 def test_the_manual_walks_through_the_example(tmp_path):
-    page, source = (ROOT / "docs/claims.md").read_text("utf-8"), EXAMPLE.read_text("utf-8")
+    page, source = (ROOT / "docs/derivations.md").read_text("utf-8"), EXAMPLE.read_text("utf-8")
     assert source.partition("\n\n")[2] in page
     transcript = re.search(r"\$ dlverify run examples/derivation.py\n(.*?)```", page, re.DOTALL)[1]
     result = dlverify("run", EXAMPLE)

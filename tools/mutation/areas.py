@@ -9,19 +9,13 @@ CHECKS = "tools/mutation/as_tests/checks.py"
 _DOCUMENTED_DEFAULTS = "tests/project/test_manual.py::test_generated_parts_are_current[api.md]"
 
 _JUDGING = (
-    "spec/prover/__init__.py",
     "verify/operations/case.py",
     "verify/dtypes.py",
     "verify/diagnosis/conclusion.py",
-    "verify/grading/extent.py",
-    "verify/grading/judgments.py",
-    "verify/grading/grader.py",
-    "verify/grading/ledger.py",
-    "verify/grading/long_rows.py",
-    "verify/judging/power.py",
-    "verify/grading/simulation.py",
-    "verify/grading/truth.py",
-    "verify/judging/typical.py",
+    "spec/prover/**/*.py",
+    "verify/grading/**/*.py",
+    "verify/judging/**/*.py",
+    "verify/oracle/rounding.py",
     "verify/oracle/arb.py",
     "verify/suite/check.py",
     "verify/suite/expect.py",
@@ -38,6 +32,7 @@ _JUDGING_TESTS = (
     "tests/suite/test_prover.py",
     "tests/suite/test_prover_soundness.py",
     "tests/suite/test_runner.py",
+    "tests/judging/test_typical.py",
     "tests/judging/test_verdict_rule.py",
 )
 _WHOLE_PRODUCT = re.compile(
@@ -68,5 +63,5 @@ def areas(root: Path) -> dict[str, Area]:
         "reference": Area(
             (*matching("reference/**/*.py"),), (CHECKS, _DOCUMENTED_DEFAULTS, *library_tests)
         ),
-        "judging": Area(_JUDGING, _JUDGING_TESTS),
+        "judging": Area((*(path for each in _JUDGING for path in matching(each)),), _JUDGING_TESTS),
     }

@@ -145,7 +145,8 @@ def _event(model: Model, seen: Judgment) -> _Event | None:
     log = io.StringIO()
     model.results(seen.case, log)
     logged = re.findall(r"Warning: (.*) encountered in (?:scalar )?(\w+)", log.getvalue())
-    if is_finite := np.isfinite(seen.got[seen.error > seen.allowed]).all():
+    is_finite = np.isfinite(seen.got[seen.error > seen.allowed]).all()
+    if is_finite and not model.rounding:
         # A large constant of the formula may overflow in its cast and do no harm.
         logged = [(kind, step) for kind, step in logged if step != "cast"]
     first = {kind: _Event(kind, step) for kind, step in reversed(logged)}
