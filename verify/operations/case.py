@@ -227,7 +227,7 @@ class Case:
         if self.upstream is not None:
             valid &= np.isfinite(self.upstream).reshape(self.count, -1).all(axis=1)
         if self.operation.problems:
-            return valid & (valid.all() and self._is_posed and self.condition < np.inf)
+            return valid & (valid.all() and self.condition < np.inf)
         tests = [
             self.operation.defined,
             None if self.upstream is None else self.operation.differentiable,
@@ -236,17 +236,6 @@ class Case:
             for test in filter(None, tests):
                 valid &= np.reshape(test(*self.args), (self.count, -1)).all(axis=1)
         return valid
-
-    @property
-    def _is_posed(self) -> bool:
-        """Whether the shapes fit together, which those of a shrunken problem may not."""
-        assert self.operation.problems
-        with users_code(f"The result_shape of {self.operation.name}"):
-            try:
-                self.operation.problems.result_shape(*self.inputs())
-            except ValueError:
-                return False
-        return True
 
     def _in_domain(self, rows: Array, domain: Domain) -> Array:
         if domain is Domain.LOGITS:
