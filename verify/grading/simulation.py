@@ -68,7 +68,8 @@ def drift(case: Case) -> Array:
     running = np.cumsum(d, axis=1) / np.arange(1, case.length + 1)
     share: Array = np.abs(running).sum(axis=1) / np.abs(d).sum(axis=1)
     # Noise alone gives about 2 / √n.
-    return np.maximum(np.nan_to_num(share, posinf=0) - 8 / case.length**0.5, 0)[:, None]
+    share = np.maximum(np.nan_to_num(share, posinf=0) - 8 / case.length**0.5, 0)
+    return share[:, None]
 
 
 def narrowed(case: Case, bound: Limits, items: Any, typical: Iterable[Array]) -> Limits:
