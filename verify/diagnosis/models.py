@@ -68,7 +68,9 @@ def reproduced(results: Array | None, seen: Judgment) -> Array:
         return np.zeros(seen.case.count, bool)
     gap = _gap(results, seen)
     error = np.where(np.isfinite(seen.error), seen.error, 0)
-    is_close = np.isfinite(gap) & (gap <= seen.allowed + error / 64)
+    # In an element's tail, each library's tanh or erf is off by its own few roundings of 1.
+    tail = 0 if seen.case.terms_summed else 16 * seen.case.dtype.accumulator_roundoff
+    is_close = np.isfinite(gap) & (gap <= seen.allowed + error / 64 + tail)
     return np.asarray(is_close.all(axis=1) & (4 * (gap / seen.allowed).max(axis=1) <= seen.excess))
 
 

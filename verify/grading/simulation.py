@@ -69,7 +69,7 @@ def drift(case: Case) -> Array:
     share: Array = np.abs(running).sum(axis=1) / np.abs(d).sum(axis=1)
     # Noise alone gives about 2 / √n.
     share = np.maximum(np.nan_to_num(share, posinf=0) - 8 / case.length**0.5, 0)
-    return share[:, None]
+    return np.asarray(share[:, None])
 
 
 def narrowed(case: Case, bound: Limits, items: Any, typical: Iterable[Array]) -> Limits:
