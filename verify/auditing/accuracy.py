@@ -21,7 +21,7 @@ from verify.operations.case import Case
 from verify.operations.operation import Domain, Layout, Operation, users_code
 from verify.subjects.host.frameworks import as_numpy, is_real
 
-_MOST_POOLED = 2**19
+_MOST_POOLED = 2**18
 _BLOCK = 2**16
 """Values judged at once: few enough for the temporaries to stay in the cache."""
 

@@ -111,6 +111,7 @@ class Spread(NamedTuple):
         added = dtype.unit_roundoff / 4 * rows.reshape(truth.shape)
         wide = self._replace(entries=np.hypot(self.entries, added))
         failing = wide.limit(error, truth, sure + leeway)
-        scaling = wide.resolution(truth, sure + leeway)[:, None] * np.abs(truth)
+        # A resolution is a promise, and more runs may find the spread to be up to twice as large.
+        scaling = wide.scaled(2).resolution(truth, sure + leeway)[:, None] * np.abs(truth)
         allowed = np.fmin(self.limit(error, truth, sure), failing)
         return Limits(allowed, failing, np.where(truth == 0, np.inf, scaling))
