@@ -12,6 +12,7 @@ import verify
 from verify import Domain, Layout
 from verify.dtypes import DTYPES
 from verify.grading.long_rows import LONGEST_HELD
+from verify.judging.power import COARSE
 
 
 def cast(x, dtype):
@@ -207,7 +208,7 @@ def test_the_stated_resolution_is_caught(name, dtype, shape):
     args = list(normal(shape, dtype))
     true = truth(name, args)
     (section,) = verify.assert_accurate(name, args, true, dtype=dtype).sections
-    assert section.resolution < (0.03 if dtype == "bfloat16" else 3e-4)
+    assert section.resolution < COARSE[DTYPES[dtype].bits]
     assert outcome(name, args, true * (1 + 1.1 * section.resolution), dtype=dtype) == "fail"
 
 
