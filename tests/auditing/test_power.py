@@ -116,7 +116,7 @@ def test_a_sum_in_order_is_sound_only_up_to_a_length():
         x = np.full((length, 2), 777, np.float32)
         return outcome("variance", [x.T], x.var(axis=0))
 
-    assert (in_order(2**17), in_order(300_000)) == ("pass", "fail")
+    assert list(map(in_order, (2**17, 2**18, 300_000))) == ["pass", "fail", "fail"]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
