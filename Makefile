@@ -4,6 +4,8 @@ VENV ?= .venv
 # What `make test` installs. With EXTRAS=test the tests run with no framework or peer.
 EXTRAS ?= test,peers,frameworks,mutation
 TORCH ?= torch
+# Installed with --no-deps, so that they cannot replace PyTorch. Triton has wheels only for Linux.
+KERNELS ?= "triton==3.9.*; sys_platform == 'linux'" "liger-kernel==0.8.7; sys_platform == 'linux'"
 BIN := $(VENV)/bin
 TESTING := $(VENV)/.with-$(EXTRAS)
 
@@ -47,4 +49,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.with-%: pyproject.toml | $(BIN)/python
 	$(if $(findstring frameworks,$*),$(BIN)/python -m pip install --quiet "$(TORCH)")
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(if $(findstring frameworks,$*),$(BIN)/python -m pip install --quiet --no-deps $(KERNELS))
 	@touch $@

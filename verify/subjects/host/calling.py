@@ -23,6 +23,7 @@ from .frameworks import (
     is_torch_module,
     laid_out,
 )
+from .triton_interpreter import repaired_interpreter
 
 _AXIS_NAMES = ("axis", "dim")
 _LONGEST_MESSAGE = 4000
@@ -121,6 +122,7 @@ class Host:
         precision = library.full_precision() if mode == "full-precision" else None
         with (
             library.working_in(dtype),
+            repaired_interpreter(),
             precision or nullcontext(),
             np.errstate(all="ignore"),
             warnings.catch_warnings(),
