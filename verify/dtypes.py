@@ -1,4 +1,4 @@
-"""The four floating-point formats."""
+"""The floating-point formats."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -77,11 +77,19 @@ DTYPES = {
     dtype.name: dtype
     for dtype in map(_described, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16))
 }
+FORMATS = DTYPES | {
+    name: _described(getattr(ml_dtypes, name))
+    for name in ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+}
+"""With those that only store quantized numbers. Nothing computes in them."""
 
 
-def dtype_named(dtype: Any) -> Dtype:
-    """The format for a name, or for a NumPy, PyTorch or JAX dtype."""
-    name = str(getattr(dtype, "__name__", getattr(dtype, "name", dtype))).removeprefix("torch.")
-    if name not in DTYPES:
-        raise unknown("dtype", name, DTYPES)
-    return DTYPES[name]
+def name_of(dtype: Any) -> str:
+    """Takes a name, or a NumPy, PyTorch or JAX dtype."""
+    return str(getattr(dtype, "__name__", getattr(dtype, "name", dtype))).removeprefix("torch.")
+
+
+def dtype_named(dtype: Any, among: dict[str, Dtype] = DTYPES) -> Dtype:
+    if (name := name_of(dtype)) not in among:
+        raise unknown("dtype", name, among)
+    return among[name]

@@ -1,0 +1,1 @@
+"""The truth of any function, and its typical error, from a record of the steps that it took."""

@@ -1,0 +1,221 @@
+"""Judges results against a tape: its truth, and how far rounding moves each entry."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from verify.dtypes import DTYPES, Array, Dtype
+from verify.following.rounding import Disturbed
+from verify.following.tape import Kind, Run, Tape, Unfollowed
+from verify.judging.judge import Assessment, judge
+from verify.judging.typical import ENTRY_LIMIT, Limits, Spread, bias, rms
+
+RUNS = 8
+TIE_GAIN, FEWEST_TIE_ROUNDS, MOST_TIE_ROUNDS = 5, 2, 10
+"""A failure is looked at again in rounds of `RUNS`, with 5 times the noise. A tie that a sound
+kernel could tip then falls the other way in about 4 runs of 10. What is smooth moves by about 12
+spreads, which is within the limit anyway."""
+_BLOCK = 2**16
+"""A tensor is judged in blocks of whole rows, of about this many entries."""
+
+Outputs = Sequence[Array]
+
+
+class Judged(NamedTuple):
+    """`resolution` is the smallest relative error of scale that would have failed."""
+
+    assessment: Assessment
+    resolution: float
+
+    @property
+    def wrong(self) -> Array:
+        return np.asarray(np.abs(self.assessment.error) > self.assessment.limits.lenient)
+
+    @property
+    def excess(self) -> float:
+        """The largest error, over the error that fails."""
+        ratio = np.abs(self.assessment.error) / self.assessment.limits.lenient
+        return float(ratio.max(initial=0))
+
+
+def working_dtype(tape: Tape, arguments: Iterable[Dtype | None]) -> Dtype:
+    """The coarsest dtype of the arguments and of the products, which autocast may narrow."""
+    products = (tape.slots[s.results[0]].dtype for s in tape.steps if s.kind is Kind.PRODUCT)
+    dtypes = [dtype for dtype in (*arguments, *products) if dtype and dtype.bits > 8]
+    return max(dtypes, key=lambda dtype: dtype.unit_roundoff, default=DTYPES["float32"])
+
+
+def real(x: Array) -> Array:
+    """As float64. A complex number is a last axis of two."""
+    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else np.asarray(x, np.float64)
+
+
+def _row(x: Array) -> int:
+    return x.shape[-1] if x.ndim else 1
+
+
+def _blocks(x: Array) -> list[slice]:
+    size = max(1, _BLOCK // max(1, _row(x))) * max(1, _row(x))
+    return [slice(start, start + size) for start in range(0, x.size, size)]
+
+
+def _finite(x: Array) -> Array:
+    is_finite = np.isfinite(x)
+    return x if is_finite.all() else np.where(is_finite, x, 0)
+
+
+class Expectation:
+    """What a sound kernel may return for the tape's outputs.
+
+    `own` are the outputs of the function that was followed. Whatever error it makes is allowed to
+    a kernel too, and an entry where it gives NaN, or overflows, is not judged.
+    """
+
+    def __init__(self, tape: Tape, working: Dtype, own: Outputs | None, seed: int = 0) -> None:
+        self._tape, self._working, self._seeds = tape, working, count(seed << 16)
+        self.truth = [np.array(real(x), order="C", copy=None) for x in tape.replay(Run())]
+        self._witnesses = [] if own is None else [[real(x) for x in own]]
+        self._reach: list[Array] | None = None
+        self.is_defined = True
+        """False if the function itself gave NaN, or overflowed."""
+        for n, x in enumerate(self._witnesses[0] if self._witnesses else ()):
+            if x.shape != self.truth[n].shape:
+                raise Unfollowed("the last", "in float64 its result has another shape.")
+            lost = np.isnan(self.truth[n]) | (~np.isfinite(x) & (x != self.truth[n]))
+            if lost.any():
+                self.truth[n], self.is_defined = np.where(lost, np.nan, self.truth[n]), False
+
+    def _deviations(self, gain: float = 1, untied: bool = False) -> Iterator[list[Array]]:
+        for _ in range(RUNS):
+            run = Disturbed(self._working, next(self._seeds), gain=gain, untied=untied)
+            try:
+                outputs = self._tape.replay(run)
+            except Unfollowed:  # as when a matrix stops being positive definite
+                outputs = self.truth
+            yield [_finite(real(x) - y).ravel() for x, y in zip(outputs, self.truth, strict=True)]
+
+    def _simulated(self) -> list[list[Spread]]:
+        runs, spreads = list(self._deviations()), []
+        for n, truth in enumerate(self.truth):
+            flat = _finite(truth).ravel()
+            tables = ((np.stack([r[n][b] for r in runs]), flat[b]) for b in _blocks(truth))
+            spreads.append([Spread.of(moved[:, None], true[None]) for moved, true in tables])
+        return spreads
+
+    @cached_property
+    def _spreads(self) -> list[list[Spread]]:
+        return self._simulated()
+
+    def is_close(self, results: Mapping[int, tuple[Array, Dtype | None]]) -> bool:
+        """Whether all are so near the truth that simulating could show nothing of interest."""
+        with np.errstate(all="ignore"):
+            for n, (result, dtype) in results.items():
+                truth = self.truth[n]
+                error = np.where(result == truth, 0, np.abs(result - truth))
+                if not error.any():
+                    continue
+                if not dtype or dtype.bits == 8:
+                    return False
+                size = np.abs(np.atleast_1d(_finite(truth)))
+                unit = dtype.unit_roundoff * (1 if dtype.bits == 16 else 8)
+                if not (error <= 4 * unit * (size + rms(size))).all():
+                    return False
+                if rms(error.ravel()) > unit * rms(size.ravel()):
+                    return False
+        return True
+
+    def assess(
+        self,
+        results: Mapping[int, tuple[Array, Dtype | None]],
+        witnesses: Callable[[], Iterable[Outputs]] = tuple,
+    ) -> dict[int, Judged]:
+        """Takes real results with their dtypes, by the number of the output.
+
+        Before one fails, more runs are made, ties are tipped, and the errors of the `witnesses`,
+        which are further outputs known to be sound, are allowed.
+        """
+        with np.errstate(all="ignore"):
+            judged = {n: self._judged(n, *results[n]) for n in results}
+            for turn in range(MOST_TIE_ROUNDS):
+                before = sum(np.count_nonzero(j.wrong) for j in judged.values())
+                if not before:
+                    break
+                if self._reach is None:
+                    self._look_again(witnesses)
+                self._tip_ties()
+                judged |= {n: self._judged(n, *results[n]) for n in results if judged[n].excess > 1}
+                after = sum(np.count_nonzero(j.wrong) for j in judged.values())
+                # While ties explain the errors, each round explains nearly all that are left.
+                if turn + 1 >= FEWEST_TIE_ROUNDS * (2 if after < 8 else 1) and after > before / 2:
+                    break
+        return judged
+
+    def _look_again(self, witnesses: Callable[[], Iterable[Outputs]]) -> None:
+        self._witnesses += [[real(x) for x in outputs] for outputs in witnesses()]
+        self._reach = [np.zeros(truth.size) for truth in self.truth]
+        for old, new in zip(self._spreads, self._simulated(), strict=True):
+            old[:] = map(Spread.covering, old, new)
+
+    def _tip_ties(self) -> None:
+        for moved in self._deviations(TIE_GAIN, untied=True):
+            for reach, deviation in zip(self._reach or (), moved, strict=True):
+                np.maximum(reach, np.abs(deviation), out=reach)
+
+    def _judged(self, n: int, result: Array, dtype: Dtype | None) -> Judged:
+        truth, held = self.truth[n], dtype or DTYPES["float64"]
+        is_discrete = not dtype or dtype.bits == 8
+        parts: list[Limits] = []
+
+        def typical(error: Array) -> Limits:
+            flat, errors = _finite(truth).ravel(), error.ravel()
+            seen = [_finite(outputs[n] - truth).ravel() for outputs in self._witnesses]
+            for block, spread in zip(_blocks(truth), self._spreads[n], strict=True):
+                true, known = flat[None, block], [e[None, block] for e in seen]
+                reach = self._reach[n][None, block] if self._reach else np.zeros(true.shape)
+                if is_discrete:
+                    parts.append(_discrete([spread.entries, reach, *known]))
+                    continue
+                spread = _covering(spread, true, known, reach, held, _row(truth))
+                sure = np.full((1, 1), held.floor)
+                parts.append(
+                    spread.limits(held, true, errors[None, block], sure, 0 * sure, _row(truth))
+                )
+            tables = zip(*parts, strict=True) if parts else [[truth]] * 3
+            return Limits(*(np.concatenate(t, axis=-1).reshape(truth.shape) for t in tables))
+
+        rough = Limits(*[np.abs(truth) * (4 * held.unit_roundoff)] * 3)
+        assessment = judge(result, truth, held, rough, typical)
+        limits = assessment.limits.lenient if is_discrete else assessment.limits.for_scaling
+        finest = np.fmin.reduce((limits / np.abs(_finite(truth))).ravel(), initial=np.inf)
+        return Judged(assessment, float(finest))
+
+
+def _discrete(moves: list[Array]) -> Limits:
+    """An index or a quantized number is exact, unless a tie has been seen to move it."""
+    limit = np.maximum(1.99 * np.abs(moves).max(axis=0), 2.0**-64)
+    return Limits(limit, limit, limit)
+
+
+def _covering(
+    spread: Spread, truth: Array, known: list[Array], reach: Array, dtype: Dtype, row: int
+) -> Spread:
+    """Widened for the result's own rounding, for the errors of sound code, and for ties."""
+    unit = dtype.unit_roundoff
+    entries = np.maximum(spread.entries, np.abs(truth) * (unit / 3**0.5) + dtype.floor / 2)
+    # In 32 bits each constant and each approximated function adds a bias of a rounding or so.
+    least = 2 * unit if dtype.bits > 16 else unit / truth.size**0.5
+    rounding = bias(_finite(dtype.round(truth) - truth), truth)
+    biases = np.maximum(np.maximum(spread.bias, least), np.abs(rounding) / 4)
+    for error in known:
+        z = np.minimum(np.abs(error) / entries, ENTRY_LIMIT).reshape(-1, row)
+        entries = entries * np.repeat(np.maximum(rms(z) - 1 / row**0.5, 1), row)
+        entries = np.maximum(entries, np.abs(error) / 2)
+        biases = np.maximum(biases, np.abs(bias(error, truth)) / 4)
+    is_tied = reach > ENTRY_LIMIT * entries
+    if is_tied.any():
+        entries = np.where(is_tied, reach / 2, entries)
+        biases = np.maximum(biases, bias(np.copysign(reach * is_tied, truth), truth) / 8)
+    return Spread(entries, biases, spread.independent)
