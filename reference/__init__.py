@@ -81,6 +81,7 @@ from reference.operations.activations import (
     log_sigmoid, log_sigmoid_vjp, maxout, maxout_vjp, relu, relu_vjp, sigmoid, sigmoid_vjp, silu,
     silu_vjp, softplus, softplus_vjp, tanh, tanh_vjp,
 )
+from reference.operations.layers import linear, linear_vjp, swiglu, swiglu_vjp
 from reference.operations.loss import (
     gaussian_nll, gaussian_nll_vjp, l1_penalty, l1_penalty_vjp, l2_penalty, l2_penalty_vjp,
     mean_absolute_error, mean_absolute_error_vjp,
@@ -94,8 +95,16 @@ from reference.operations.probabilities import (
     entropy_vjp, kl_divergence, kl_divergence_vjp, log_softmax, log_softmax_vjp, logsumexp,
     logsumexp_vjp, softmax, softmax_vjp,
 )
-from reference.operations.transformer import attention, attention_vjp
+from reference.operations.quantization import (
+    Quantized, dequantize_float8, dequantize_float8_vjp, quantize_float8, quantize_float8_vjp,
+)
+from reference.operations.transformer import (
+    attention, attention_vjp, rotary_embedding, rotary_embedding_vjp, rotary_tables,
+)
 from reference.operations.units import rbf, rbf_vjp
+from reference.optimization.adam import (
+    AdamStep, adam_step, adam_step_vjp, adamw_step, adamw_step_vjp,
+)
 from reference.optimization.calculus import (
     CriticalPoint, classify_critical_point, condition_number, directional_derivative,
     finite_difference_gradient, finite_difference_hessian, finite_difference_jacobian,
@@ -150,7 +159,10 @@ __all__ = [
     "clip_by_norm", "clip_by_norm_vjp", "l2_norm", "l2_norm_vjp", "layer_norm", "layer_norm_vjp",
     "mean_squared_error", "mean_squared_error_vjp", "rms_norm", "rms_norm_vjp", "variance",
     "variance_vjp",
-    "attention", "attention_vjp",
+    "attention", "attention_vjp", "rotary_embedding", "rotary_embedding_vjp", "rotary_tables",
+    "linear", "linear_vjp", "swiglu", "swiglu_vjp",
+    "Quantized", "dequantize_float8", "dequantize_float8_vjp", "quantize_float8",
+    "quantize_float8_vjp",
     "rbf", "rbf_vjp",
     "gaussian_nll", "gaussian_nll_vjp", "l1_penalty", "l1_penalty_vjp", "l2_penalty",
     "l2_penalty_vjp", "mean_absolute_error", "mean_absolute_error_vjp",
@@ -176,6 +188,7 @@ __all__ = [
     "newton_step", "steepest_direction",
     "MomentumState", "backtracking_step", "gradient_step", "line_search_step", "minibatch_indices",
     "momentum_step", "projected_gradient_step", "sgd_step",
+    "AdamStep", "adam_step", "adam_step_vjp", "adamw_step", "adamw_step_vjp",
     "IndefiniteCurvatureError", "SingularCurvatureError", "coordinate_sweep", "exact_step_size",
     "natural_gradient_step", "newton_update",
     "ConstrainedMinimum", "constrained_quadratic_minimum", "project_ball", "project_box",

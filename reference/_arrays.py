@@ -109,6 +109,12 @@ def nonnegative(value: float, name: str) -> float:
     return float(value)
 
 
+def flag(value: bool, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, but is {value!r}")
+    return bool(value)
+
+
 def count(value: int, name: str, *, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}")
@@ -131,7 +137,7 @@ def require_functions(**arguments: object) -> None:
             raise ValueError(f"{name} must be a function, not {type(value).__name__}")
 
 
-def float_dtype(*values: ArrayLike) -> np.dtype[Any]:
+def float_dtype(*values: ArrayLike | None) -> np.dtype[Any]:
     """The dtype of a result: the widest floating dtype among the values, or else float64.
 
     Python scalars do not count, as in NumPy. bfloat16 is known by name, to spare an import.

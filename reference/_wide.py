@@ -40,6 +40,9 @@ class Wide:
     def mT(self) -> "Wide":
         return Wide(self.mantissa.mT, self.exponent.mT)
 
+    def reshape(self, shape: tuple[int, ...]) -> "Wide":
+        return Wide(self.mantissa.reshape(shape), self.exponent.reshape(shape))
+
     def in_units_of(self, exponent: ArrayLike) -> Array:
         with np.errstate(over="ignore", under="ignore"):
             return np.asarray(np.ldexp(self.mantissa, self.exponent - exponent))
@@ -136,11 +139,24 @@ def row_mean(x: Real) -> Real:
     return row_sum(x) / x.shape[-1]
 
 
-def is_top(x: Real) -> Array:
-    """True at the first largest entry of each row."""
+def summed_to(x: Real, shape: tuple[int, ...]) -> Real:
+    """x summed over the axes along which an array of this shape was broadcast to it."""
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    if not isinstance(x, Wide):
+        return x.sum(axis=axes).reshape(shape)
+    unit = x.exponent.max(axis=axes, keepdims=True, initial=_EXPONENT_OF_ZERO)
+    return Wide(summed_to(x.in_units_of(unit), shape), unit.reshape(shape))
+
+
+def is_top(x: Real, among: Array | None = None) -> Array:
+    """True at the first largest entry of each row, or of those that `among` marks."""
     if isinstance(x, Wide):
         binade = np.sign(x.mantissa) * (x.exponent - _EXPONENT_OF_ZERO)
+        binade = binade if among is None else np.where(among, binade, -np.inf)
         x = np.where(binade == binade.max(axis=-1, keepdims=True), x.mantissa, -np.inf)
+    elif among is not None:
+        x = np.where(among, x, -np.inf)
     return np.asarray(np.arange(x.shape[-1]) == x.argmax(axis=-1, keepdims=True))
 
 

@@ -40,7 +40,7 @@ _CONTENTS = {
     Chapter(10, "Sequence Modeling: Recurrent and Recursive Nets"): (
         "recurrent. optim.clipping operation.clip_"
     ),
-    Chapter(12, "Applications"): "operation.attention",
+    Chapter(12, "Applications"): "operation.attention transformer.",
     Chapter(13, "Linear Factor Models"): (
         "factor. pca.maximum-likelihood autoencoder.linear-pca autoencoder.sparse-coding"
     ),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, any_array, real_array
+from reference._arrays import Array, any_array, real_array, with_shape
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 """Which axis holds a row. As in NumPy, a tuple joins several into one row, and None joins all."""
@@ -18,11 +18,12 @@ Axis: TypeAlias = int | tuple[int, ...] | None
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def along_axis(leading: str) -> Callable[[_Function], _Function]:
+def along_axis(leading: str, *, shared: tuple[str, ...] = ()) -> Callable[[_Function], _Function]:
     """Gives meaning to the `axis` parameter of an operation whose body works on the last axis.
 
     Every argument with as many axes as the `leading` one has its rows moved to the end, and results
-    that hold rows are moved back. Arrays with one number a row need no moving.
+    that hold rows are moved back. Arrays with one number a row need no moving. The `shared`
+    arguments have the shape of one row, as do their gradients, which follow the first result.
     """
 
     def decorate(function: _Function) -> _Function:
@@ -38,8 +39,13 @@ def along_axis(leading: str) -> Callable[[_Function], _Function]:
             order = [other for other in range(model.ndim) if other not in axes] + axes
             moved = [model.shape[index] for index in order]
             flat = (*moved[: -len(axes)], math.prod(moved[-len(axes) :]))
+            row = tuple(moved[-len(axes) :])
             for name, value in arguments.items():
-                if (array := any_array(value, name)).ndim == model.ndim:
+                if name in shared:
+                    if value is not None:
+                        with_shape(value, name, row)
+                        arguments[name] = np.ravel(value)
+                elif (array := any_array(value, name)).ndim == model.ndim:
                     same_shape(**{leading: model, name: array})
                     arguments[name] = array.transpose(order).reshape(flat)
 
@@ -48,6 +54,8 @@ def along_axis(leading: str) -> Callable[[_Function], _Function]:
                 return part.reshape(moved).transpose(np.argsort(order)) if holds_rows else part
 
             result = function(**arguments)
+            if shared and isinstance(result, tuple):
+                return restored(result[0]), *(part.reshape(row) for part in result[1:])
             return tuple(map(restored, result)) if isinstance(result, tuple) else restored(result)
 
         return cast(_Function, on_any_axis)
@@ -87,6 +95,15 @@ def same_shape(**arrays: Array) -> None:
     for name, other in others:
         if other != shape:
             raise ValueError(f"{name} has shape {other}, but {first} has shape {shape}")
+
+
+def broadcast(array: Array, name: str, shape: tuple[int, ...], of: str) -> Array:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} must broadcast to {shape}, the shape of {of}, but has shape {array.shape}"
+        ) from None
 
 
 def paired_rows(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:

@@ -4,11 +4,24 @@ No square overflows or underflows, as extreme inputs are carried with a separate
 `NAME_vjp(upstream, *args)` is the gradient of sum(upstream * NAME(*args)).
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, float_dtype, nonnegative, positive, rounded
-from reference._wide import Real, is_top, narrowed, plain, row_mean, row_sum, sqrt, where, widened
+from reference._arrays import Array, float_dtype, nonnegative, positive, rounded, with_shape
+from reference._wide import (
+    Real,
+    is_top,
+    narrowed,
+    plain,
+    row_mean,
+    row_sum,
+    sqrt,
+    summed_to,
+    where,
+    widened,
+)
 from reference.operations._rows import (
     Axis,
     along_axis,
@@ -84,54 +97,100 @@ def l2_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Array:
     return narrowed(w * v / sqrt(_squares_or_one(v)), float_dtype(upstream, x))
 
 
-@along_axis("x")
-def layer_norm(x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1) -> Array:
-    """(x - mean x) / sqrt(variance(x) + eps), with no gain or bias.
+@along_axis("x", shared=("weight", "bias"))
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: Axis = -1,
+) -> Array:
+    """(x - mean x) / sqrt(variance(x) + eps) · weight + bias.
+
+    `weight` and `bias` have the shape of one row, and either may be left out.
 
     >>> layer_norm([1e15, 1e15 + 2], eps=0)
     array([-1.,  1.])
+    >>> layer_norm([0, 2], [3, 4], [10, 20], eps=0)
+    array([ 7., 24.])
     """
     d = _centered(widened(rows(x, "x")))
-    return narrowed(d / sqrt(_mean_square_plus(d, eps)), float_dtype(x))
+    return narrowed(_affine(_normalized(d, eps), weight, bias), float_dtype(x, weight, bias))
 
 
-@along_axis("x")
+@along_axis("x", shared=("weight", "bias"))
 def layer_norm_vjp(
-    upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1
-) -> Array:
-    """(w - mean w - y mean(w y)) / sqrt(variance(x) + eps), for y = layer_norm(x), upstream w.
+    upstream: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: Axis = -1,
+) -> Any:
+    """(g - mean g - y mean(g y)) / sqrt(variance(x) + eps), for y = layer_norm(x) and
+    g = upstream · weight.
+
+    With a weight or a bias, the result is a tuple: this gradient in x, and then one for each that
+    was given. Those are the sums over all rows of upstream · y, and of the upstream.
 
     >>> layer_norm_vjp([1, 0], [0, 2000])
     array([ 5.e-15, -5.e-15])
+    >>> layer_norm_vjp([1, 5], [0, 2], [3, 4], [10, 20], eps=0)
+    (array([0., 0.]), array([-1.,  5.]), array([1., 5.]))
     """
     values = rows(x, "x")
     w, v = widened(upstream_for(upstream, values.shape)), widened(values)
-    d = _centered(v)
-    gradient = _through_rms_norm(_centered(w), _across_centered(w, v, d), d, eps)
-    return narrowed(gradient, float_dtype(upstream, x))
+    g, d = _affine(w, weight, None), _centered(v)
+    in_x = _through_rms_norm(_centered(g), _across_centered(g, v, d), d, eps)
+    return _with_affine(in_x, w, d, eps, weight, bias, float_dtype(upstream, x, weight, bias))
 
 
-@along_axis("x")
-def rms_norm(x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1) -> Array:
-    """x / sqrt(mean(x²) + eps), with no gain.
+@along_axis("x", shared=("weight", "bias"))
+def rms_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: Axis = -1,
+) -> Array:
+    """x / sqrt(mean(x²) + eps) · weight + bias.
+
+    `weight` and `bias` have the shape of one row, and either may be left out.
 
     >>> rms_norm([1e300, -1e300])
     array([ 1., -1.])
+    >>> rms_norm([5, -5], [3, 4], eps=0)
+    array([ 3., -4.])
     """
-    v = widened(rows(x, "x"))
-    return narrowed(v / sqrt(_mean_square_plus(v, eps)), float_dtype(x))
+    y = _normalized(widened(rows(x, "x")), eps)
+    return narrowed(_affine(y, weight, bias), float_dtype(x, weight, bias))
 
 
-@along_axis("x")
-def rms_norm_vjp(upstream: ArrayLike, x: ArrayLike, *, eps: float = 1e-5, axis: Axis = -1) -> Array:
-    """(w - y mean(w y)) / sqrt(mean(x²) + eps), for y = rms_norm(x) and upstream w.
+@along_axis("x", shared=("weight", "bias"))
+def rms_norm_vjp(
+    upstream: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: Axis = -1,
+) -> Any:
+    """(g - y mean(g y)) / sqrt(mean(x²) + eps), for y = rms_norm(x) and g = upstream · weight.
+
+    With a weight or a bias the result is a tuple, as that of `layer_norm_vjp` is.
 
     >>> rms_norm_vjp([1], [1e5])
     array([1.e-20])
     """
     values = rows(x, "x")
     w, v = widened(upstream_for(upstream, values.shape)), widened(values)
-    return narrowed(_through_rms_norm(w, _across(w, v), v, eps), float_dtype(upstream, x))
+    g = _affine(w, weight, None)
+    in_x = _through_rms_norm(g, _across(g, v), v, eps)
+    return _with_affine(in_x, w, v, eps, weight, bias, float_dtype(upstream, x, weight, bias))
 
 
 @along_axis("g")
@@ -216,6 +275,35 @@ def _mean_square_plus(v: Real, eps: float) -> Real:
     if eps == 0 and _is_zero(v).any():
         raise ValueError("eps is 0 and a row of x has no spread to divide by")
     return row_mean(v * v) + widened(eps)
+
+
+def _normalized(v: Real, eps: float) -> Real:
+    return v / sqrt(_mean_square_plus(v, eps))
+
+
+def _affine(y: Real, weight: ArrayLike | None, bias: ArrayLike | None) -> Real:
+    if weight is not None:
+        y = y * widened(with_shape(weight, "weight", y.shape[-1:]))
+    return y if bias is None else y + widened(with_shape(bias, "bias", y.shape[-1:]))
+
+
+def _with_affine(
+    in_x: Real,
+    w: Real,
+    v: Real,
+    eps: float,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    dtype: np.dtype[Any],
+) -> Array | tuple[Array, ...]:
+    """The gradient in x, followed by those in the weight and the bias, if they are given."""
+    others, row = [], w.shape[-1:]
+    if weight is not None:
+        others.append(summed_to(w * _normalized(v, eps), row))
+    if bias is not None:
+        others.append(summed_to(w, with_shape(bias, "bias", row).shape))
+    gradients = tuple(narrowed(gradient, dtype) for gradient in (in_x, *others))
+    return gradients if others else gradients[0]
 
 
 def _along(w: Real, v: Real) -> Real:

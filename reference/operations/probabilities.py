@@ -7,7 +7,7 @@ sum(upstream * NAME(*args)).
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference._arrays import Array, any_array, float_dtype, real_array, rounded
+from reference._arrays import Array, any_array, float_dtype, nonnegative, real_array, rounded
 from reference._probabilities import unit_totals
 from reference._wide import Real, exp, is_top, narrowed, plain, row_sum, where, widened
 from reference.operations._rows import (
@@ -127,35 +127,64 @@ def logsumexp_vjp(upstream: ArrayLike, x: ArrayLike, *, axis: Axis = -1) -> Arra
 
 
 @along_axis("logits")
-def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, axis: Axis = -1) -> Array:
-    """-log softmax(logits)[label] for each row, not averaged. A masked label costs infinity.
+@np.errstate(over="ignore", under="ignore")
+def cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "none",
+    axis: Axis = -1,
+) -> Array:
+    """-log p[label] for each row, where p = softmax(logits). A masked label costs infinity.
 
-    `labels` holds one integer from 0 to n - 1 for each row of n logits.
+    `labels` holds one integer from 0 to n - 1 for each row of n logits. A row whose label is
+    `ignore_index` costs 0. With `label_smoothing` s, a row costs
+    -(1 - s) log p[label] - s mean(log p). `reduction` is "none", "sum", or "mean", which divides
+    by the number of rows that are not ignored.
 
     >>> cross_entropy([[50, 0], [50, 0]], [0, 1])
     array([1.92874985e-22, 5.00000000e+01])
+    >>> print(cross_entropy([[50, 0], [50, 0]], [-100, 1], ignore_index=-100, reduction="mean"))
+    50.0
     """
     log_p = _log_softmax(logits, "logits")
-    picked = np.take_along_axis(log_p, _label_column(labels, log_p), axis=-1)
-    return rounded(0 - picked[..., 0], float_dtype(logits))
+    column, kept = _label_column(labels, log_p, ignore_index)
+    losses = 0 - np.take_along_axis(log_p, column, axis=-1)
+    if smoothing := _smoothing(label_smoothing):
+        losses = _weighted(1 - smoothing, losses) - smoothing * row_sum(log_p / log_p.shape[-1])
+    losses = np.where(kept, losses, 0)[..., 0] / _divisor(reduction, kept)
+    return rounded(losses if reduction == "none" else losses.sum(), float_dtype(logits))
 
 
 @along_axis("logits")
 def cross_entropy_vjp(
-    upstream: ArrayLike, logits: ArrayLike, labels: ArrayLike, *, axis: Axis = -1
+    upstream: ArrayLike,
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "none",
+    axis: Axis = -1,
 ) -> Array:
-    """upstream · (softmax(logits) - onehot(label)), the gradient in the logits.
+    """upstream · (softmax(logits) - (1 - s) onehot(label) - s / n), the gradient in the logits.
 
-    The label's entry is minus the sum of the others, since p - 1 would cancel.
+    It is 0 in an ignored row. The label's entry is minus the sum of the others, since p - 1 would
+    cancel.
 
     >>> cross_entropy_vjp(1, [50, 0], 0)
     array([-1.92874985e-22,  1.92874985e-22])
     """
     shifted, _ = _shifted(logits, "logits")
-    is_label = np.arange(shifted.shape[-1]) == _label_column(labels, shifted)
-    w = widened(upstream_per_row(upstream, shifted))
-    others = _probabilities(shifted) * ~is_label
-    return narrowed(w * (others - row_sum(others) * is_label), float_dtype(upstream, logits))
+    n = shifted.shape[-1]
+    column, kept = _label_column(labels, shifted, ignore_index)
+    is_label, divisor = np.arange(n) == column, _divisor(reduction, kept)
+    w = upstream_per_row(upstream, shifted) if reduction == "none" else upstream_for(upstream, ())
+    others = (_probabilities(shifted) - _smoothing(label_smoothing) / n) * ~is_label
+    gradient = widened(w * kept) / divisor * (others - row_sum(others) * is_label)
+    return narrowed(gradient, float_dtype(upstream, logits))
 
 
 @np.errstate(under="ignore")
@@ -277,7 +306,7 @@ def _log_ratio(p: Array, q: Array) -> Array:
 
 
 @np.errstate(over="ignore", under="ignore")
-def _weighted(weights: Array, values: ArrayLike) -> Array:
+def _weighted(weights: Array | float, values: ArrayLike) -> Array:
     """The product, with 0 · inf = 0."""
     return np.asarray(weights * np.where(weights == 0, 0, values))
 
@@ -330,7 +359,26 @@ def _through_softmax(w: Real, p: Real) -> Real:
     return p * (w - row_sum(p * w))
 
 
-def _label_column(labels: ArrayLike, logits: Array) -> Array:
+def _smoothing(value: float) -> float:
+    if nonnegative(value, "label_smoothing") > 1:
+        raise ValueError(f"label_smoothing must be at most 1, but is {value}")
+    return float(value)
+
+
+def _divisor(reduction: str, kept: Array) -> int:
+    if reduction not in ("none", "sum", "mean"):
+        raise ValueError(f'reduction must be "none", "sum" or "mean", but is {reduction!r}')
+    if reduction == "mean" and not kept.any():
+        raise ValueError("labels must have an entry that is not ignored, or the mean is 0/0")
+    return int(kept.sum()) if reduction == "mean" else 1
+
+
+def _label_column(
+    labels: ArrayLike, logits: Array, ignore_index: int | None = None
+) -> tuple[Array, Array]:
+    """As columns: each row's label (0 if it is ignored), and whether the row is kept."""
+    if isinstance(ignore_index, bool) or not isinstance(ignore_index, int | np.integer | None):
+        raise ValueError(f"ignore_index must be an integer or None, but is {ignore_index!r}")
     labels = any_array(labels, "labels")
     if labels.dtype.kind not in "iu" and labels.size:  # NumPy takes an empty list for floats
         raise ValueError(f"labels must be integers, not {labels.dtype}")
@@ -339,9 +387,10 @@ def _label_column(labels: ArrayLike, logits: Array) -> Array:
             f"labels must have shape {logits.shape[:-1]}, one for each row of logits,"
             f" but has shape {labels.shape}"
         )
-    if ((labels < 0) | (labels >= logits.shape[-1])).any():
+    kept = np.asarray(labels != ignore_index)
+    if (kept & ((labels < 0) | (labels >= logits.shape[-1]))).any():
         raise ValueError(f"labels must lie between 0 and {logits.shape[-1] - 1}")
-    return labels.astype(np.intp)[..., None]
+    return np.where(kept, labels, 0).astype(np.intp)[..., None], kept[..., None]
 
 
 def _logits_and_targets(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:

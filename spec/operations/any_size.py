@@ -30,6 +30,7 @@ class Statement:
     given: Sequence[Any] = ()
     regions: Sequence[Any] = (sp.true,)
     hypotheses: tuple[str, ...] = ()
+    arithmetic: Any = field(default_factory=AnySize)
 
     def steps(
         self,
@@ -42,7 +43,7 @@ class Statement:
         at = (i, k)[: self.value.ndim]
         entry = f"y_{''.join(map(str, at))}" if at else "the value"
         yield Let("The definition.", entry, self.value.at(*at))
-        found = formula(AnySize(), *self.arguments, **parameters).at(*at or [1])
+        found = formula(self.arithmetic, *self.arguments, **parameters).at(*at or [1])
         shift = " The maximum m is left as an unknown." * bool(found.has(*_MAXIMA))
         yield Derived(
             f"The definition equals the formula, run on symbols.{shift}",
@@ -52,7 +53,7 @@ class Statement:
             given=list(self.given) or None,
         )
         w = Array.named("w", self.value.shape)
-        slopes = gradient(AnySize(), w, *self.arguments, **parameters)
+        slopes = gradient(self.arithmetic, w, *self.arguments, **parameters)
         slopes = slopes if isinstance(slopes, tuple) else (slopes,)
         for argument, slope in zip(self.arguments, slopes, strict=False):
             at = (i, k)[-argument.ndim :]

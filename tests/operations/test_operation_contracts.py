@@ -25,6 +25,8 @@ ARGUMENTS = {
     "mean_squared_error": (X, Y),
     "mean_absolute_error": (X, Y),
     "attention": (X, Y, Z),
+    "swiglu": (X, Y),
+    "rotary_embedding": (X, Y[..., :2], Z[..., :2]),
     "rbf": (X, Y, 1.5),
     "gaussian_nll": (X, Y, P),
     "l1_penalty": (X, 0.3),
@@ -72,9 +74,8 @@ def test_a_batch_is_its_rows_and_may_be_empty(name):
 @each_operation
 def test_nan_is_refused_by_name(name):
     function, vjp = getattr(reference, name), getattr(reference, f"{name}_vjp")
-    for position, parameter in enumerate(list(inspect.signature(function).parameters)):
-        if parameter in ("eps", "axis"):
-            continue
+    parameters = list(inspect.signature(function).parameters)[: len(ARGUMENTS[name])]
+    for position, parameter in enumerate(parameters):
         args = list(ARGUMENTS[name])
         args[position] = np.array(args[position], float)
         args[position].flat[-1] = np.nan
@@ -208,6 +209,10 @@ def torch_peers():
         "mean_squared_error": lambda a, b: F.mse_loss(a, b, reduction="none").mean(-1),
         "mean_absolute_error": lambda a, b: F.l1_loss(a, b, reduction="none").mean(-1),
         "attention": F.scaled_dot_product_attention,
+        "swiglu": lambda gate, up: gate * gate.sigmoid() * up,
+        "rotary_embedding": lambda x, cos, sin: (
+            x * cos.tile(2) + torch.cat([-x[..., 2:], x[..., :2]], -1) * sin.tile(2)
+        ),
         "rbf": lambda x, c, width: torch.exp(-(((x - c) / width) ** 2).sum(-1)),
         "gaussian_nll": partial(F.gaussian_nll_loss, full=True, reduction="none"),
         "l1_penalty": lambda w, strength: strength * w.abs().sum(),

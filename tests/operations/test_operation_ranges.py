@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reference
-from spec.formulas import activations, norms, probabilities, transformer
+from spec.formulas import activations, layers, norms, probabilities, transformer
 from verify.dtypes import DTYPES
 from verify.oracle import reverse
 from verify.oracle.arb import ARB, certified
@@ -39,6 +39,9 @@ FORMULAS = {
     **vars(probabilities),
     **vars(norms),
     **vars(transformer),
+    "swiglu": layers.swiglu,
+    "linear": layers.linear,
+    "linear_gradient": layers.linear_gradient,
     "rbf": rbf,
     "gaussian_nll": gaussian_nll,
     "mean_absolute_error": lambda m, a, b: m.mean(m.abs(a - b)),
@@ -57,6 +60,8 @@ KINDS = {
     "mean_squared_error": "real real",
     "mean_absolute_error": "real real",
     "attention": "matrix matrix matrix",
+    "swiglu": "real real",
+    "linear": "matrix matrix real",
     "rbf": "real real scalar",
     "gaussian_nll": "real real positive",
     "l1_penalty": "real scalar",
@@ -102,7 +107,7 @@ def true_results(name, w, *args, gradients):
         slopes = FORMULAS[f"{name}_gradient"](ARB, w, *args, **options)
     else:
         slopes = reverse.gradients(ARB, formula, w, args, gradients)
-    return np.concatenate([np.ravel(formula(ARB, *args, **options)), np.ravel(slopes)])
+    return np.concatenate([formula(ARB, *args, **options), *slopes], axis=None)
 
 
 def truth_and_movement(name, inputs, gradients):
@@ -151,7 +156,7 @@ def assert_stable(name, upstream, args, dtype):
 def test_stable_over_the_whole_range(name, dtype):
     rng = np.random.default_rng(0)
     for _ in range(TRIES):
-        n = int(rng.integers(1, 3 if name == "attention" else 5))
+        n = int(rng.integers(1, 3 if name in ("attention", "linear") else 5))
         args = [draw(kind, rng, dtype, n) for kind in KINDS[name].split()]
         shape = getattr(reference, name)(*args).shape
         upstream = reals(rng, dtype, shape or 1).astype(dtype.numpy).reshape(shape)

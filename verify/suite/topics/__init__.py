@@ -25,6 +25,7 @@ TOPICS = (
     "optimization.calculus",
     "optimization.directions",
     "optimization.optimizers",
+    "optimization.adam",
     "optimization.second_order",
     "optimization.constraints",
     "optimization.minimization",
@@ -41,4 +42,7 @@ TOPICS = (
     "graphical.gaussian_mixtures",
     "graphical.discrete_sampling",
     "operations.definitions",
+    "operations.transformer",
+    "operations.layers",
+    "operations.quantization",
 )
