@@ -47,7 +47,8 @@ MEANINGS = {
     "where": lambda test, a, b: sp.Piecewise((a, test), (b, True)),
 }
 SEVERAL = ("max", "min", "clip", "pow", "logaddexp", "where", "Piecewise")
-FORMULAS = [f"{name}(x/3)" for name in parsing.FUNCTIONS if name not in SEVERAL] + [
+SPECIAL = ("lgamma", "digamma", "erfinv")  # in test_special_functions.py
+FORMULAS = [f"{name}(x/3)" for name in parsing.FUNCTIONS if name not in SEVERAL + SPECIAL] + [
     MISH,
     "max(x, 0.01*x, -2)",
     "min(x, 1, x^2)",

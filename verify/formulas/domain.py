@@ -3,7 +3,7 @@
 import sys
 from functools import reduce
 
-from verify.formulas.graph import ONE, ZERO, Node, X, by_sign, equals, fold, steps
+from verify.formulas.graph import ONE, ZERO, Node, X, by_sign, equals, fold, node, steps
 from verify.formulas.parsing import parse
 from verify.oracle.intervals import INTERVALS, Interval
 
@@ -16,8 +16,11 @@ _REQUIREMENTS = {
     "asin": "-1 <= x <= 1",
     "acos": "-1 <= x <= 1",
     "atanh": "-1 < x < 1",
+    "erfinv": "-1 < x < 1",
+    "lgamma": "(x > 0) | (y != 0)",
+    "digamma": "(x > 0) | (y != 0)",
 }
-"""What a step requires of its last argument."""
+"""What a step requires of its last argument x. y is sin(πx), which is 0 at the integers."""
 
 
 def switches(root: Node) -> list[Node]:
@@ -38,7 +41,9 @@ def _defined(step: Node, *parts: Node) -> Node:
     if step.step == "by_sign":
         always = all(equals(branch, 1) for branch in parts[1:])
         return _and(parts[0], ONE if always else by_sign(step.args[0], *parts[1:]))
-    needed = parse(_REQUIREMENTS[step.step], step.args[-1]) if step.step in _REQUIREMENTS else ONE
+    needed = ONE
+    if step.step in _REQUIREMENTS:
+        needed = parse(_REQUIREMENTS[step.step], step.args[-1], node("sinpi", step.args[-1]))
     return reduce(_and, [*parts, needed if _may_vanish(needed) else ONE], ONE)
 
 

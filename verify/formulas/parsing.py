@@ -42,11 +42,12 @@ _COMPOSITE = {
 }
 """In the arguments x, y and z. These come before `ELEMENTARY`, so that their kinks are seen."""
 _ARGUMENTS = {"max": 2, "min": 2, "clip": 3, "pow": 2, "logaddexp": 2}
-FUNCTIONS = tuple(sorted({*ELEMENTARY, *_COMPOSITE, "where", "Piecewise"} - {"log_cosh"}))
+_INTERNAL = {"log_cosh", "sinpi", "cospi", "trigamma", "tetragamma"}
+FUNCTIONS = tuple(sorted({*ELEMENTARY, *_COMPOSITE, "where", "Piecewise"} - _INTERNAL))
 _ALIASES = {
     "Abs": "abs", "fabs": "abs", "absolute": "abs", "Max": "max", "maximum": "max", "Min": "min",
     "minimum": "min", "clamp": "clip", "power": "pow", "ln": "log", "expit": "sigmoid",
-    "logsigmoid": "log_sigmoid",
+    "logsigmoid": "log_sigmoid", "gammaln": "lgamma", "psi": "digamma",
     **{f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
 }  # fmt: skip
 _MODULES = ("math", "np", "numpy", "jnp", "torch")

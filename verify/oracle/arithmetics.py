@@ -42,7 +42,10 @@ class Floats:
         return np.asarray(values, np.float64)
 
     def apply(self, name: str, x: Any) -> Any:
-        return ELEMENTARY[name].floats(x) if self._np is np else getattr(self._np, name)(x)
+        if self._np is not np:
+            return getattr(self._np, name)(x)
+        function = ELEMENTARY[name]
+        return function.floats(self, x) if function.shape == "steps" else function.floats(x)
 
     exp, expm1, log, log1p, sqrt, tanh, erfc, sin, cos, abs = map(_method, FUNCTIONS)
 

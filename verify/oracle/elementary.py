@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from spec.arithmetic import Arithmetic, Array
+from verify.oracle import special
 
 
 class Function(NamedTuple):
@@ -14,10 +16,11 @@ class Function(NamedTuple):
 
     A function that is "positive" increases, and one that is "even" increases with |x|. They and
     the "decreasing" ones are never negative. `ball` is needed where Arb has no method of the name.
+    One of the shape "steps" is computed from others: its `floats` takes an arithmetic, then x.
     """
 
-    floats: Callable[[Any], np.ndarray]
-    shape: Literal["increasing", "positive", "even", "decreasing", "wave"]
+    floats: Callable[..., np.ndarray]
+    shape: Literal["increasing", "positive", "even", "decreasing", "wave", "turns", "steps"]
     slope: Callable[[Any, Array, Array], Array]
     ball: Callable[[Any], Any] | None = None
 
@@ -46,6 +49,10 @@ def _log_cosh(x: Any) -> Any:
     return (2 * half * half).log1p()
 
 
+def _no_slope(m: Any, x: Array, y: Array) -> Array:
+    raise TypeError("the gamma functions have no derivative beyond the third of lgamma")
+
+
 ELEMENTARY = {
     "abs": Function(np.abs, "even", lambda m, x, y: m.where(x < 0, -1, 1), abs),
     "square": Function(np.square, "even", lambda m, x, y: 2 * x, lambda x: x * x),
@@ -67,6 +74,30 @@ ELEMENTARY = {
     "atanh": Function(np.arctanh, "increasing", lambda m, x, y: 1 / (1 - x * x)),
     "erf": Function(_each(math.erf), "increasing", _erf_slope),
     "erfc": Function(_each(math.erfc), "decreasing", lambda m, x, y: -_erf_slope(m, x, y)),
+    "erfinv": Function(
+        _each(special.erfinv), "increasing", lambda m, x, y: m.exp(y * y) * (m.sqrt(m.pi) / 2)
+    ),
+    "sinpi": Function(
+        special.sinpi, "turns", lambda m, x, y: m.apply("cospi", x) * m.pi, lambda x: x.sin_pi()
+    ),
+    "cospi": Function(
+        special.cospi, "turns", lambda m, x, y: -m.apply("sinpi", x) * m.pi, lambda x: x.cos_pi()
+    ),
+    "lgamma": Function(
+        special.lgamma, "steps", lambda m, x, y: m.apply("digamma", x), special.lgamma_ball
+    ),
+    "digamma": Function(
+        partial(special.polygamma, 0), "steps", lambda m, x, y: m.apply("trigamma", x)
+    ),
+    "trigamma": Function(
+        partial(special.polygamma, 1),
+        "steps",
+        lambda m, x, y: m.apply("tetragamma", x),
+        partial(special.polygamma_ball, 1),
+    ),
+    "tetragamma": Function(
+        partial(special.polygamma, 2), "steps", _no_slope, partial(special.polygamma_ball, 2)
+    ),
     "sigmoid": Function(
         lambda x: 1 / (1 + np.exp(-x)),
         "positive",

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -99,11 +99,17 @@ class _Intervals(Floats):
     @np.errstate(all="ignore")
     def apply(self, name: str, x: Interval) -> Interval:
         function, shape = ELEMENTARY[name][:2]
-        if shape == "wave":  # it moves no faster than its argument
-            first, width = function(x.low), x.high - x.low
+        if shape == "steps":
+            return cast(Interval, function(self, x))
+        if shape in ("wave", "turns"):  # it moves no faster than its argument, or π times that
+            first, width = function(x.low), (x.high - x.low) * (1 if shape == "wave" else 4)
             start = _widened(first, first, _LIBRARY)
             low, high = np.fmax(start.low - width, -1), np.fmin(start.high + width, 1)
-            return _widened(low, high, _LIBRARY)
+            y = _widened(low, high, _LIBRARY)
+            if shape == "wave":
+                return y
+            # The roots are exact, so that the poles of the gamma functions cost no call of Arb.
+            return Interval(*(np.where((first == 0) & (width == 0), 0, e) for e in (y.low, y.high)))
         ends = [function(end) for end in (x.magnitude if shape == "even" else x).ends]
         if shape == "decreasing":
             ends.reverse()
