@@ -74,7 +74,7 @@ def test_poles_and_ends_are_not_sent():
     assert points[operation_for("erfinv(x)").defined(points)].tolist() == [-1e-300, 0, 0.5]
 
 
-@pytest.mark.parametrize(("name", "least"), [("lgamma", -20), ("digamma", 1), ("erfinv", -1)])
+@pytest.mark.parametrize(("name", "least"), [("lgamma", -20), ("digamma", -3), ("erfinv", -1)])
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.05, "fail")])
 def test_verdicts_on_values_and_gradients(name, least, factor, verdict):
     torch = pytest.importorskip("torch")
@@ -85,4 +85,4 @@ def test_verdicts_on_values_and_gradients(name, least, factor, verdict):
         dtypes=["bfloat16"],
         range=(least, 100),
     )
-    assert [section.verdict for section in report.sections] == [verdict, verdict]
+    assert [section.status for section in report.sections] == [verdict, verdict]
