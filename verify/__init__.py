@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from verify.api.accuracy import assert_accurate
     from verify.api.audits import assert_conforms, audit, check
     from verify.api.claims import assert_holds
+    from verify.api.comparisons import assert_matches, compare
     from verify.api.surveys import survey
     from verify.auditing.exchange.exporting import export
     from verify.errors import UsageError
@@ -45,9 +46,11 @@ __all__ = [
     "assert_accurate",
     "assert_conforms",
     "assert_holds",
+    "assert_matches",
     "audit",
     "check",
     "check_gradient",
+    "compare",
     "expect",
     "expect_close",
     "export",
@@ -60,6 +63,7 @@ _HOMES = {
     "api.accuracy": ["assert_accurate"],
     "api.audits": ["assert_conforms", "audit", "check"],
     "api.claims": ["assert_holds"],
+    "api.comparisons": ["assert_matches", "compare"],
     "api.surveys": ["survey"],
     "auditing.exchange.exporting": ["export"],
     "errors": ["UsageError"],

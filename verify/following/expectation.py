@@ -109,8 +109,13 @@ class Expectation:
     def _spreads(self) -> list[list[Spread]]:
         return self._simulated()
 
-    def is_close(self, results: Mapping[int, tuple[Array, Dtype | None]]) -> bool:
-        """Whether all are so near the truth that simulating could show nothing of interest."""
+    def is_close(
+        self, results: Mapping[int, tuple[Array, Dtype | None]], usual: Sequence[float] = ()
+    ) -> bool:
+        """Whether all are so near the truth that simulating could show nothing of interest.
+
+        `usual` has each output's relative error in a like call that passed.
+        """
         with np.errstate(all="ignore"):
             for n, (result, dtype) in results.items():
                 truth = self.truth[n]
@@ -121,6 +126,7 @@ class Expectation:
                     return False
                 size = np.abs(np.atleast_1d(_finite(truth)))
                 unit = dtype.unit_roundoff * (1 if dtype.bits == 16 else 8)
+                unit = float(np.clip(1.5 * usual[n], unit, 3 * unit)) if usual else unit
                 if not (error <= 4 * unit * (size + rms(size))).all():
                     return False
                 if rms(error.ravel()) > unit * rms(size.ravel()):

@@ -1,5 +1,6 @@
 """A record of the steps of one call, which can be run again in float64."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from verify.errors import UsageError
 
 Shape = tuple[int, ...]
 Described = tuple[Shape, Dtype | None]
+_STEP_COST = 5000
 _FORMATS = FORMATS | {"complex64": DTYPES["float32"], "complex128": DTYPES["float64"]}
 
 
@@ -115,6 +117,7 @@ class Tape:
         self.steps: list[Step] = []
         self.given: dict[int, Array] = {}
         self.outputs: list[int] = []
+        self.replays = 0
         self.draws: list[str] = []
         """The steps that drew random numbers. What they drew is among the given."""
 
@@ -157,16 +160,30 @@ class Tape:
 
     def peak_entries(self) -> int:
         """The most entries that a run holds at once, if no tensor were a view of another."""
-        sizes = [int(np.prod(slot.shape)) for slot in self.slots]
+        sizes = [math.prod(slot.shape) for slot in self.slots]
         peak = now = sum(sizes[i] for i in self.given)
         for step, done in zip(self.steps, self._last_uses, strict=True):
             now += sum(sizes[i] for i in step.results)
             peak, now = max(peak, now), now - sum(sizes[i] for i in done)
         return peak
 
+    @cached_property
+    def work(self) -> int:
+        """The cost of a run, in entries. It stands for time, which would not be reproducible."""
+        total = _STEP_COST * len(self.steps)
+        for step in self.steps:
+            entries = sum(math.prod(self.slots[i].shape) for i in step.results)
+            if step.kind is Kind.PRODUCT:
+                entries += entries * step.terms // 64
+            if step.kind in (Kind.SUM, Kind.PRODUCT):
+                entries += sum(math.prod(self.slots[i].shape) for i in step.operands)
+            total += entries // 4 if step.kind is Kind.EXACT else entries
+        return total
+
     def replay(self, run: Run) -> list[Array]:
         """The outputs."""
         values: dict[int, Any] = {}
+        self.replays += 1
         writes = any(step.written for step in self.steps)
         with np.errstate(all="ignore"), self.medium.replaying():
             for slot, wide in self.given.items():

@@ -195,6 +195,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, *, foreign: bool = False) -> None:
         super().__init__()
         self.tape = Tape(Tensors())
+        self.has_captured_parameters = False
         self._foreign = foreign
         self._slots: dict[int, tuple[Any, int]] = {}  # holding a tensor keeps its id its own
         self._opened: list[Any] = []
@@ -217,7 +218,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return slot
 
     def slot(self, tensor: Any) -> int:
-        return self._slots[id(tensor)][1] if id(tensor) in self._slots else self.give(tensor)
+        if id(tensor) in self._slots:
+            return self._slots[id(tensor)][1]
+        self.has_captured_parameters |= isinstance(tensor, torch.nn.Parameter)
+        return self.give(tensor)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from verify.dtypes import DTYPES
+from verify.dtypes import DTYPES, FORMATS
 from verify.findings import AuditResult, Example, Finding, Section
 from verify.literals import as_glance, as_number
 from verify.reports.coverage import coverage_paragraphs
@@ -72,9 +72,14 @@ def as_text(report: AuditResult) -> Text:
         heading = f"{finding.dtype} {finding.check}: {one_line(finding.summary)}"
         text.append(printable(f"  {heading}\n"), "bold")
         text.append(printable("".join(f"{line}\n" for line in _details(finding, brief))))
-    text.append("\n")
+    return text + ending(report)
+
+
+def ending(report: AuditResult) -> Text:
+    """A line for each section, what was tried, and the verdict."""
+    text = Text("\n")
     for section in report.sections:
-        text.append(f"{section.dtype:9}{section.check:10}")
+        text.append(f"{section.dtype:8} {section.check:10}")
         text.append(f"{section.status:6}", COLORS.get(section.status, "dim"))
         text.append(f" {'; '.join(_remarks(section))}".rstrip() + "\n")
         text.append("".join(f"  {line}\n" for line in peak_lines(section)))
@@ -111,7 +116,7 @@ def _rounded_up(share: float) -> str:
 
 def peak_lines(section: Section) -> Iterator[str]:
     """Where an exhaustive audit saw the largest errors."""
-    dtype, told = DTYPES[section.dtype], set()
+    dtype, told = FORMATS[section.dtype], set()
     for peak in section.peaks:
         size = (
             f"{peak.ulps:.4g} ulps"
@@ -124,7 +129,7 @@ def peak_lines(section: Section) -> Iterator[str]:
         yield f"{label}: {size} at x = {x!r} (got {got!r}, true value {peak.expected:.10g})"
 
 
-def _labeled(label: str, content: str, *, wrap: bool = False) -> Iterator[str]:
+def labeled(label: str, content: str, *, wrap: bool = False) -> Iterator[str]:
     lines = textwrap.wrap(content, _WIDTH - 13) if wrap else content.splitlines()
     for number, line in enumerate(lines):
         yield f"  {'' if number else label:11}{line}"
@@ -132,16 +137,16 @@ def _labeled(label: str, content: str, *, wrap: bool = False) -> Iterator[str]:
 
 def _details(finding: Finding, brief: bool) -> Iterator[str]:
     distinct = finding.worst.excess != finding.excess
-    yield from _labeled("smallest", "\n".join(describe(finding, finding)))
+    yield from labeled("smallest", "\n".join(describe(finding, finding)))
     if brief:
         return
     if distinct:
-        yield from _labeled("worst", "\n".join(describe(finding.worst, finding)))
-    yield from _labeled("cause", finding.cause or "", wrap=True)
-    yield from _labeled("remedy", finding.remedy or "", wrap=True)
-    yield from _labeled("traceback", quoted(finding.traceback or ""))
+        yield from labeled("worst", "\n".join(describe(finding.worst, finding)))
+    yield from labeled("cause", finding.cause or "", wrap=True)
+    yield from labeled("remedy", finding.remedy or "", wrap=True)
+    yield from labeled("traceback", quoted(finding.traceback or ""))
     if finding.reproducer and len(finding.reproducer) > _LONGEST_REPRODUCER:
-        yield from _labeled(
+        yield from labeled(
             "reproduce", "The script is long: see the finding's `reproducer` (--json)."
         )
     elif finding.reproducer:

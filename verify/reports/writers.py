@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from verify.findings import AuditResult
-from verify.reports import audit, survey
+from verify.reports import audit, comparison, survey
 from verify.surveying.results import SurveyResult
 from verify.system.files import json_bytes, writer
 from verify.system.paths import FilePath
@@ -22,6 +22,20 @@ def report_writer(
         {
             "the JSON report": (json, lambda report: json_bytes(audit.as_json(report, command))),
             "the HTML report": (html, lambda report: audit_page(report).encode()),
+        },
+        inputs,
+    )
+
+
+def comparison_writer(
+    json: FilePath | None, html: FilePath | None, inputs: Iterable[FilePath]
+) -> Callable[[AuditResult], None]:
+    if html:
+        from verify.reports.html.comparison import comparison_page
+    return writer(
+        {
+            "the JSON report": (json, lambda report: json_bytes(comparison.as_json(report))),
+            "the HTML report": (html, lambda report: comparison_page(report).encode()),
         },
         inputs,
     )

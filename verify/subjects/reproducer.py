@@ -23,7 +23,7 @@ _IMPORTS = {
 
 
 _TAKEN = {*sys.stdlib_module_names, "numpy", *_IMPORTS}
-_LAID_OUT = {
+LAID_OUT = {
     "numpy": """\
 def laid_out(x, strides, offset, size, gaps=np.nan):  # the same numbers, placed otherwise
     memory = np.full(size, gaps, x.dtype)
@@ -53,7 +53,7 @@ def script(
     if dtype == "float64" and framework == "jax":
         lines.append('jax.config.update("jax_enable_x64", True)')
     by_hand = case.upstream is not None and target.vjp
-    function = _loaded(target.vjp if by_hand else target.function, lines)
+    function = loaded(target.vjp if by_hand else target.function, lines)
     keywords = subject.description["vjp_keywords" if by_hand else "keywords"]
     passed = [f"{k}={v}" if _is_name(k) else f"**{{{k!r}: {v}}}" for k, v in keywords.items()]
     if subject.description["is_class"] and not by_hand:
@@ -114,7 +114,7 @@ def _assignments(subject: Subject, case: Case, names: list[str]) -> Iterator[str
     domains = (*case.operation.domains, Domain.REAL)
     places = placements(case)
     if any(places):
-        yield _LAID_OUT["torch" if subject.framework == "torch" else "numpy"]
+        yield LAID_OUT["torch" if subject.framework == "torch" else "numpy"]
     for name, value, domain, at in zip([*names, "upstream"], values, domains, places, strict=True):
         if value is not None:
             yield f"{name} = {_argument(subject, case, value, domain)}"
@@ -147,7 +147,7 @@ def _argument(subject: Subject, case: Case, value: Any, domain: Domain) -> str:
     return source if name in ("float64", "int64") else f"{source}.astype({name!r})"
 
 
-def _loaded(function: Function | None, lines: list[str]) -> str:
+def loaded(function: Function | None, lines: list[str]) -> str:
     """Adds the lines that load the function, and gives the expression for it."""
     if isinstance(function, Inline):
         lines += [*function.setup, function.definition]

@@ -1,0 +1,248 @@
+"""One call of the kernel, judged against the plain function's record of the same call."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from verify.comparing.calls import UPSTREAM, Call, Tensor
+from verify.comparing.runners.base import Followed, Outcome, Runner, Value, after, same
+from verify.dtypes import Dtype
+from verify.findings import Verdict
+from verify.following.expectation import Expectation, Judged, real
+from verify.following.tape import format_of
+from verify.processes.worker import NoAnswer
+from verify.subjects.host.calling import raised
+
+NARROW = 4
+"""Over the limit by less, an error may come from a sound method that is unlike the plain one."""
+_METHODS_DIFFER = 256
+"""In 32 bits or more, a narrow error of at most this many roundings of the largest entry warns."""
+
+History = Literal["after", "refilled", "interleaved"]
+Watch = Callable[[], AbstractContextManager[Any]]
+"""Surrounds each run of the kernel. Raises `NoAnswer` if that run is known to crash or hang."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`label` names the output. `excess` is the largest error over the error that fails."""
+
+    label: str
+    kind: str
+    text: str = ""
+    verdict: Verdict = "fail"
+    excess: float = np.inf
+    judged: Judged | None = None
+    traceback: str | None = None
+
+
+@dataclass
+class Trial:
+    """`refusal` is the exception that the kernel raised, as a fault.
+
+    `own` has the kernel's label for each result, and `inert` those with no backward pass.
+    """
+
+    call: Call
+    followed: Followed
+    other: tuple[History, Call] | None = None
+    upstream: dict[str, Tensor] = field(default_factory=dict)
+    got: dict[str, tuple[np.ndarray, Dtype | None]] = field(default_factory=dict)
+    truth: dict[str, np.ndarray] = field(default_factory=dict)
+    judged: dict[str, Judged] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    refusal: Fault | None = None
+    own: dict[str, str] = field(default_factory=dict)
+    inert: list[str] = field(default_factory=list)
+    draws_differ: bool = False
+    seconds: float = 0
+
+    @property
+    def failure(self) -> Fault | None:
+        """The first, since a wrong gradient may only follow from a wrong result."""
+        return next((fault for fault in self.faults if fault.verdict == "fail"), None)
+
+
+class Trials:
+    def __init__(
+        self, runner: Runner, overwrites: tuple[str, ...], watch: Watch, seed: int
+    ) -> None:
+        self._runner, self._overwrites, self._watch, self._seed = runner, overwrites, watch, seed
+
+    def expect(self, followed: Followed) -> Expectation:
+        own = [value.numbers for value in followed.outputs.values()]
+        return Expectation(followed.tape, followed.working, own, self._seed)
+
+    def run(
+        self, trial: Trial, expectation: Expectation, usual: Mapping[str, float] | None = None
+    ) -> Trial:
+        """With the `usual` relative errors, what is plainly right is not judged in detail."""
+        started = time.monotonic()
+        outputs = self._called(trial)
+        trial.seconds = time.monotonic() - started
+        labels = list(trial.followed.outputs)
+        for label, value in outputs.items():
+            if fault := self._misfit(label, value, trial.followed):
+                trial.faults.append(fault)
+            if not fault or fault.verdict != "fail":
+                dtype = format_of(value.dtype)
+                is_number = value.dtype is None and value.numbers.dtype.kind == "f"
+                trial.got[label] = (
+                    real(value.numbers),
+                    trial.followed.working if is_number else dtype,
+                )
+                trial.truth[label] = expectation.truth[labels.index(label)]
+        results = {labels.index(label): got for label, got in trial.got.items()}
+        shares = [usual.get(label, 0) for label in labels] if usual is not None else None
+        if shares is None or not expectation.is_close(results, shares):
+            judged = expectation.assess(results, partial(self._witnesses, trial))
+            trial.judged = {labels[n]: one for n, one in judged.items()}
+            trial.faults[:0] = [f for k, j in trial.judged.items() if (f := _fault(k, j))]
+        return trial
+
+    def _called(self, trial: Trial) -> dict[str, Value]:
+        runner, call, outputs = self._runner, trial.call, {}
+        passed, stage = runner.natives(call, placed=True), "result"
+        kernel = partial(runner.call, runner.pair.kernel)
+        history, other = trial.other or ("", call)
+        try:
+            with self._watch(), runner.running(call):
+                if history in ("after", "refilled"):
+                    earlier = runner.natives(other, placed=True)
+                    kernel(earlier, other).read()
+                if history == "refilled":
+                    passed |= {k: runner.refill(earlier[k], t) for k, t in call.tensors.items()}
+                outcome = kernel(passed, call)
+                if history == "interleaved":
+                    kernel(runner.natives(other, placed=True), other).read()
+                outputs = self._results(trial, outcome)
+                stage = "gradient"
+                outputs |= self._gradients(trial, outcome, trial.followed.upstream)
+        except NoAnswer as error:
+            trial.faults.append(Fault(stage, error.kind, str(error), traceback=error.traceback))
+        except (Exception, SystemExit) as error:
+            told = raised(error)
+            trial.refusal = Fault(stage, "exception", told["message"], traceback=told["traceback"])
+        else:
+            trial.draws_differ = outcome.random_state != trial.followed.random_state
+            for name, tensor in call.tensors.items():
+                if name not in self._overwrites:
+                    is_meant = after(name) in trial.followed.outputs
+                    trial.faults += self._damage(name, outcome.passed[name], tensor, is_meant)
+        return outputs
+
+    def _results(self, trial: Trial, outcome: Outcome) -> dict[str, Value]:
+        """By the plain function's labels. A list does for a tuple, and one of one for a tensor."""
+        results, labels = outcome.read(), trial.followed.results
+        if len(results) != len(labels) and labels:
+            text = f"There are {len(results)} results, and the plain function has {len(labels)}."
+            trial.faults.append(Fault("result", "wrong-shape", text))
+            return {}
+        if set(results) != set(labels):
+            trial.own = dict(zip(labels, results, strict=False))
+        else:
+            trial.own = {label: label for label in labels}
+        updated = {
+            after(name): self._runner.value(outcome.passed[name])
+            for name in trial.call.tensors
+            if after(name) in trial.followed.outputs and name not in self._overwrites
+        }
+        return {label: results[own] for label, own in trial.own.items()} | updated
+
+    def _gradients(
+        self, trial: Trial, outcome: Outcome, upstream: dict[str, Tensor]
+    ) -> dict[str, Value]:
+        if not upstream or trial.faults:
+            return {}
+        if lacking := [k for k in upstream if trial.own[k] not in outcome.differentiable]:
+            text = f"No gradient flows through {' or '.join(lacking)}, as one does in the plain function."
+            trial.inert = lacking
+            trial.faults.append(Fault(lacking[0], "no-gradient", text))
+            return {}
+        layout = trial.call.upstream.layout or (lambda tensor: tensor)
+        trial.upstream = {label: layout(tensor) for label, tensor in upstream.items()}
+        natives = {k: self._runner.native(t, placed=True) for k, t in trial.upstream.items()}
+        gradients = outcome.pull_back({trial.own[k]: x for k, x in natives.items()})
+        for label, tensor in trial.upstream.items() if UPSTREAM not in self._overwrites else ():
+            trial.faults += self._damage(UPSTREAM, natives[label], tensor, False)
+        return gradients
+
+    def _damage(self, name: str, native: Any, tensor: Tensor, is_meant: bool) -> Iterator[Fault]:
+        if not self._runner.has_layouts:
+            return
+        if not is_meant and not same(self._runner.value(native).numbers, tensor.values):
+            shown = "the upstream gradient" if name == UPSTREAM else name
+            text = f"It overwrites {shown}, which the plain function leaves as it was."
+            yield Fault(name, "changed-input", text)
+        elif tensor.placement:
+            before, now = tensor.memory(), self._runner.memory_of(native, tensor)
+            now[tensor.places()] = tensor.values
+            if not same(before, now):
+                yield Fault(
+                    name, "out-of-bounds", f"It writes to memory between the entries of {name}."
+                )
+
+    def _misfit(self, label: str, value: Value, followed: Followed) -> Fault | None:
+        plain = followed.outputs[label]
+        if value.numbers.shape != plain.numbers.shape:
+            shapes = f"{value.numbers.shape}, and the plain function's {plain.numbers.shape}"
+            return Fault(label, "wrong-shape", f"Its shape is {shapes}.")
+        ours, theirs = format_of(value.dtype), format_of(plain.dtype)
+        text = f"Its dtype is {value.dtype}, and the plain function's {plain.dtype}."
+        if (value.numbers.dtype.kind == "c") != (plain.numbers.dtype.kind == "c"):
+            return Fault(label, "wrong-dtype", text)
+        if not (value.dtype and plain.dtype) or ours is theirs:
+            return None
+        if ours and theirs and ours.bits < theirs.bits and ours is followed.working:
+            return None  # a reference often leaves its result in a wider dtype
+        is_wider = ours and theirs and ours.bits > theirs.bits > 8
+        return Fault(label, "wrong-dtype", text, "warn" if is_wider else "fail")
+
+    def _witnesses(self, trial: Trial) -> Iterator[list[np.ndarray]]:
+        """The plain function as it really runs, and with its scalars in float32 as a kernel's are."""
+        runner, followed = self._runner, trial.followed
+        scalars = {
+            k: float(np.float32(x)) for k, x in trial.call.leaves.items() if type(x) is float
+        }
+        calls = [trial.call, trial.call.having(scalars)]
+        for call in calls[: 1 + (bool(scalars) and followed.working.bits < 64)]:
+            upstream = {k: runner.native(t) for k, t in followed.upstream.items()}
+            with runner.running(call):
+                outcome = runner.call(runner.pair.plain, runner.natives(call), call)
+                outputs = outcome.read() | {
+                    after(name): runner.value(outcome.passed[name]) for name in runner.updated
+                }
+                outputs |= outcome.pull_back(upstream) if upstream else {}
+            if all(
+                outputs[k].numbers.shape == v.numbers.shape for k, v in followed.outputs.items()
+            ):
+                yield [outputs[label].numbers for label in followed.outputs]
+
+
+def _fault(label: str, judged: Judged) -> Fault | None:
+    assessment = judged.assessment
+    if 1 < judged.excess < NARROW and assessment.dtype.bits > 16:
+        size = np.abs(assessment.truth[np.isfinite(assessment.truth)]).max(initial=0)
+        if (
+            np.abs(assessment.error).max()
+            <= _METHODS_DIFFER * assessment.dtype.unit_roundoff * size
+        ):
+            return Fault(label, "inaccurate", verdict="warn", excess=judged.excess, judged=judged)
+    if judged.excess > 1:
+        wrong = judged.assessment.result[judged.wrong]
+        kind = (
+            "nan"
+            if np.isnan(wrong).any()
+            else "infinity"
+            if np.isinf(wrong).any()
+            else "inaccurate"
+        )
+        return Fault(label, kind, excess=judged.excess, judged=judged)
+    if (excess := float(judged.assessment.excess.max(initial=0))) > 1:
+        return Fault(label, "relative-accuracy", verdict="warn", excess=excess, judged=judged)
+    return None

@@ -1,0 +1,210 @@
+"""A variation of the example as a recipe, and whether the kernel fails on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from verify.comparing.asking import Plain
+from verify.comparing.calls import Call
+from verify.comparing.contract import Contract
+from verify.comparing.runners.base import Runner
+from verify.comparing.trials import NARROW, Fault, History, Trial, Trials
+from verify.comparing.varying.changes import Change
+from verify.comparing.varying.characters import SCALAR, Characters
+from verify.comparing.varying.dimensions import Dimension, Finder, sizes_of
+from verify.comparing.varying.integers import Integers, Unfit
+from verify.comparing.varying.reals import Reals
+from verify.findings import FATAL
+from verify.judging.typical import rms
+
+_CALL_COST = 3
+"""In replays: recording the plain function, running the kernel and judging."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """With seed 0, tensors keep the example's values where their shapes allow."""
+
+    sizes: Mapping[Dimension, int] = field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
+    seed: int = 0
+    history: History | None = None
+
+    def at(self, dimension: Dimension, size: int) -> "Variant":
+        return replace(self, sizes={**self.sizes, dimension: size})
+
+    def size(self, dimension: Dimension) -> int:
+        axis, size = dimension.axes[0]
+        return sizes_of(self.sizes).get(axis, size)
+
+    def has(self, group: str) -> bool:
+        return any(change.group == group for change in self.changes)
+
+
+class Variants:
+    """Makes the calls of one example's variants, and tries them. `spent` is the work so far."""
+
+    def __init__(
+        self, example: Trial, runner: Runner, trials: Trials, contract: Contract, seed: int
+    ) -> None:
+        self._example, self._runner, self._trials = example, runner, trials
+        self._contract, self._seed = contract, seed
+        self.plain = Plain(runner, example.followed)
+        self.characters = Characters(example.call, self.plain, contract, seed)
+        self._finder = Finder(self.characters, self.plain, contract, runner.owned)
+        self.dimensions, self.modest = self._finder.dimensions()
+        self.spent = 0
+        self._usual = {
+            label: _share(judged.assessment.error, judged.assessment.truth)
+            for label, judged in example.judged.items()
+            if judged.excess <= 1
+        }
+
+    def call(self, variant: Variant, *, clamps: bool = False) -> Call:
+        call = self.characters.resized(sizes_of(variant.sizes), variant.seed, clamps=clamps)
+        # A layout comes last, since it belongs to a tensor's final shape.
+        for change in sorted(variant.changes, key=lambda change: change.group == "layouts"):
+            with np.errstate(all="ignore"):
+                call = change.apply(call, np.random.default_rng([self._seed, variant.seed]))
+        return self._contract.applied(call)
+
+    def prepared(self, variant: Variant) -> Trial | None:
+        """None if the variant cannot be made, or the plain function does not take it."""
+        has_integers = any(type(leaf) is int for leaf in self._example.call.leaves.values())
+        for clamps in (False, True)[: 1 + has_integers]:
+            try:
+                call = self.call(variant, clamps=clamps)
+                trial = Trial(call, self._runner.follow(call), self._other(variant, clamps))
+            except Exception:
+                continue
+            self.spent += trial.followed.tape.work * _CALL_COST
+            is_reshaped = any(change.is_reshaping for change in variant.changes)
+            if not is_reshaped and self.plain.broadcasts_anew(trial.followed):
+                return None
+            return trial
+        return None
+
+    def _other(self, variant: Variant, clamps: bool) -> tuple[History, Call] | None:
+        """A changed scalar follows a call with the example's, in case something is cached."""
+        if variant.history:
+            return variant.history, self.call(
+                replace(variant, seed=variant.seed + 101), clamps=clamps
+            )
+        if not variant.has("scalars"):
+            return None
+        changes = tuple(change for change in variant.changes if change.group != "scalars")
+        try:
+            other = self.call(replace(variant, changes=changes), clamps=clamps)
+        except Unfit:
+            return None
+        return ("after", other) if self.plain.answer(other) else None
+
+    def tried(self, variant: Variant, *, is_thorough: bool = False) -> Trial | None:
+        """None if the variant is not meant. What is no fault of the kernel's is left out."""
+        trial = self.prepared(variant)
+        try:
+            expectation = self._trials.expect(trial.followed) if trial else None
+        except Exception:
+            return None
+        if not trial or not expectation or not expectation.is_defined:
+            return None
+        self._trials.run(trial, expectation, None if is_thorough else self._usual)
+        self.spent += trial.followed.tape.work * trial.followed.tape.replays
+        if trial.failure and trial.failure.kind not in FATAL and not self._is_meant(variant, trial):
+            return None
+        weighed = (self._weighed(fault, variant) for fault in trial.faults)
+        trial.faults = [f for f in weighed if f.verdict == "fail" or _is_notable(f, variant)]
+        return trial
+
+    def _is_meant(self, variant: Variant, trial: Trial) -> bool:
+        """These take several calls of the plain function, so they are asked only of a failure."""
+        if trial.followed.tape.draws and trial.draws_differ:
+            return False
+        call, example = trial.call, self._example.call
+        is_column = any(tensor.shape[-1:] == (1,) for tensor in call.tensors.values())
+        if is_column and self.plain.halves_one_column(trial.followed):
+            return False
+        if not any(change.is_reshaping for change in variant.changes):
+            if self._finder.has_ignored_excess(call):
+                return False
+        for name, old in example.leaves.items():
+            character = self.characters.of.get(name)
+            if type(old) is int:
+                has_left = call.leaves[name] > 2 * old + 3 or name in self._lengths(variant)
+            elif isinstance(character, Integers) and character.limit is None:
+                has_left = (
+                    bool(variant.sizes) or call.tensors[name].values.max() > character.highest
+                )
+            else:
+                continue
+            if has_left and self.plain.clamps(call, name) and not self.plain.clamps(example, name):
+                return False
+        return True
+
+    def _lengths(self, variant: Variant) -> list[str]:
+        return [
+            c.name for c in variant.changes if any(w in c.name for w in ("len", "pos", "count"))
+        ]
+
+    def _weighed(self, fault: Fault, variant: Variant) -> Fault:
+        """With unusual values, an error that is small beside the example's results only warns."""
+        if fault.kind != "inaccurate" or not fault.judged:
+            return fault
+        if not variant.has("values") and not variant.has("scalars"):
+            return fault
+        assessment, usual = fault.judged.assessment, self._example.judged.get(fault.label)
+        is_small = bool(usual) and np.abs(assessment.error).max() <= np.median(
+            usual.assessment.limits.lenient if usual else 0
+        )
+        if is_small and not (
+            _is_scaled_down(variant) and _share(assessment.error, assessment.truth) > 1 / 4
+        ):
+            return replace(fault, verdict="warn", kind="relative-accuracy")
+        if fault.excess < NARROW and variant.has("values"):
+            return replace(fault, verdict="warn")
+        return fault
+
+    def untried(self) -> list[str]:
+        free = {axis for dimension in self.dimensions for axis, _ in dimension.axes}
+        held = [
+            f"axis {axis} of {name}"
+            for (name, axis), size in self.characters.sizes.items()
+            if axis != SCALAR and size > 1 and (name, axis) not in free
+            if name not in (*self._runner.owned, *self._contract.fixed, *self._contract.shapes)
+        ]
+        one_sign = [
+            name
+            for name, character in self.characters.of.items()
+            if isinstance(character, Reals) and not character.lowest < 0 < character.highest
+            if name not in (*self._runner.owned, *self._contract.ranges)
+        ]
+        parts = [f"other sizes of {', '.join(held)}, as the plain function took none"] * bool(held)
+        parts += [f"the other sign in {', '.join(one_sign)}"] * bool(one_sign)
+        return [
+            f"Not tried: {'; '.join([*parts, 'empty tensors', 'arguments with NaN or infinity'])}."
+        ]
+
+    def recurs(self, variant: Variant) -> bool:
+        """Whether two of three calls with other values fail."""
+        again = (self.tried(replace(variant, seed=variant.seed + 7 * n)) for n in (1, 2, 3))
+        return sum(bool(other and other.failure) for other in again) >= 2
+
+
+def _is_scaled_down(variant: Variant) -> bool:
+    return any(change.is_scaling_down for change in variant.changes)
+
+
+def _is_notable(warning: Fault, variant: Variant) -> bool:
+    """Small arguments are common. The tail of a function, at very large ones, is of no interest."""
+    if not warning.judged:
+        return True
+    if warning.kind == "relative-accuracy":
+        return _is_scaled_down(variant) and warning.judged.excess > NARROW
+    return warning.excess > NARROW / 2
+
+
+def _share(error: np.ndarray, truth: np.ndarray) -> float:
+    known = np.isfinite(error) & np.isfinite(truth)
+    with np.errstate(all="ignore"):
+        return float((rms(error[known]) / rms(truth[known]))[0]) if known.any() else 0

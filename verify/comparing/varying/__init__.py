@@ -1,0 +1,1 @@
+"""The variations of an example: of sizes, values, scalars and layouts."""
