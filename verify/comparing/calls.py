@@ -84,7 +84,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Upstream:
-    """How the gradients that a backward pass starts from are made. They have the results' shapes."""
+    """How to make the gradients that a backward pass starts from, in the results' shapes."""
 
     seed: int = 0
     style: Literal["normal", "ones", "large", "small", "first", "last"] = "normal"

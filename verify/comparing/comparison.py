@@ -1,5 +1,6 @@
 """A comparison from start to end: each example in each dtype, then its variations."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -7,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import psutil
 
 from verify.comparing.calls import Call
 from verify.comparing.contract import Contract
 from verify.comparing.coverage import Coverage
-from verify.comparing.explaining import example_of, mismatch, outline, sized, when
+from verify.comparing.explaining import example_of, listing, mismatch, outline, sized, when
 from verify.comparing.reproducer import Script
 from verify.comparing.runners import runner_for
 from verify.comparing.runners.base import Followed, Pair
@@ -53,11 +53,11 @@ class Names:
 
 
 def _require_room(entries: int) -> None:
-    needed, room = 8 * entries, psutil.virtual_memory().available
+    needed, room = 8 * entries, 0.7 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > room:
         raise UsageError(
-            f"The example is too large: judging it takes about {needed / 2**30:,.1f} GiB, and"
-            f" {room / 2**30:,.1f} GiB are free. Give a smaller one: the search tries long axes."
+            f"The example is too large: judging it takes about {needed / 2**30:,.1f} GiB, of"
+            f" {room / 2**30:,.1f} GiB to spare. Give a smaller one: the search tries long axes."
         )
 
 
@@ -66,11 +66,12 @@ def _converted(call: Call, old: Dtype, new: Dtype) -> Call:
     changed = {}
     for name, tensor in call.tensors.items():
         own = tensor.format
-        if own and tensor.is_real and (own.bits == 8) == (new.bits == 8):
-            if own is old or own.bits <= new.bits:
-                x = tensor.values
-                x = np.where(np.isinf(x), x, np.clip(x, -new.largest, new.largest))
-                changed[name] = replace(tensor, dtype=new.name).holding(x)
+        if not own or not tensor.is_real or (own.bits == 8) != (new.bits == 8):
+            continue
+        if own is old or own.bits <= new.bits:
+            x = tensor.values
+            x = np.where(np.isinf(x), x, np.clip(x, -new.largest, new.largest))
+            changed[name] = replace(tensor, dtype=new.name).holding(x)
     if not changed:
         raise UsageError(f"The example has no tensor that {new.name} could stand for.")
     return call.having(changed)
@@ -251,7 +252,7 @@ class Comparison:
             self._on_progress(self._done + self._share * (number + 1) / len(stages))
         for limit, names in cut.items():
             self._coverage.notes.append(
-                f"Not tried in {self._coverage.dtype}: some {', '.join(names)}, for the {limit} limit."
+                f"The {limit} limit left out some {listing(names)} in {self._coverage.dtype}."
             )
         return narrow
 

@@ -16,11 +16,11 @@ from verify.findings import Section, worst_of
 from verify.judging.power import Count
 
 _GROUPS = {
-    "values": "values",
-    "indices": "indices or masks",
-    "scalars": "scalars",
-    "layouts": "layouts",
-    "gradients": "gradients wanted",
+    "values": "changes to the values of {}",
+    "indices": "changes to the indices, masks or unread entries of {}",
+    "scalars": "other values of {}",
+    "layouts": "layouts of {}",
+    "gradients": "choices of what to differentiate",
 }
 _MOST_REFUSALS = 4
 
@@ -75,9 +75,9 @@ class Coverage:
         else:  # it was within a few roundings
             error = allowed = np.zeros_like(truth)
             finest, is_wrong = np.inf, False
-        tables = (x.reshape(1, -1) for x in (truth, error, allowed))
+        truth, error, allowed = (x.reshape(1, -1) for x in (truth, error, allowed))
         count = self._counts.setdefault(label, Count())
-        count.add(dtype, *tables, np.array([finest]), np.array([is_wrong]))
+        count.add(dtype, truth, error, allowed, np.array([finest]), np.array([is_wrong]))
 
     def _tried(self) -> Iterator[str]:
         examples = self._calls["example"]
@@ -88,7 +88,8 @@ class Coverage:
                     "{}", f"{min(sizes):,} to {max(sizes):,}"
                 )
         for group, names in self._changes.items():
-            yield f"{names.total()} other {group} of {listing([*names]) if len(names) < 7 else f'{len(names)} arguments'}"
+            whose = listing([*names]) if len(names) < 7 else f"{len(names)} arguments"
+            yield f"{names.total()} {group.format(whose)}"
         if self._calls["history"]:
             yield "repeated and interleaved calls"
         if self._calls.total() > examples:
@@ -98,7 +99,7 @@ class Coverage:
         for reason, *told in list(self._refusals.values())[:_MOST_REFUSALS]:
             first = "; ".join(list(dict.fromkeys(told))[:3])
             calls = f"{len(told)} call{'s' * (len(told) > 1)}"
-            yield f"Refused by the kernel in {self.dtype}: {calls}, as when {first}. It raised {reason}"
+            yield f"The kernel refused {calls} in {self.dtype}, as when {first}: {reason}"
 
     def sections(self) -> Iterator[Section]:
         checks = ["value", *map(check_of, self._counts), *(f.check for f in self.findings)]

@@ -55,7 +55,7 @@ def where(wrong: Array) -> str:
             parts.append(f"{many} {hit[0]}, {hit[1]}, ... {hit[-1]} of {size}")
     if parts:
         return f"in {listing(parts)}"
-    count = np.count_nonzero(wrong)
+    count = int(np.count_nonzero(wrong))
     return "in every entry" if count == wrong.size else f"in {count:,} of {wrong.size:,} entries"
 
 

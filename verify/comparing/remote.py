@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 from verify.comparing.comparison import Comparison, Example, Names, Settings
 from verify.comparing.runners.base import Pair
@@ -39,13 +39,14 @@ def compare_in_worker(
     """After a crash a new worker makes the same search, and reports that run without making it."""
     while True:
         with Worker(serve) as worker:
-            kind, content = "start", request
+            kind = "start"
+            content: Any = request
             try:
                 while kind not in ("result", "error"):
                     wait = timeout if kind == "kernel" else _SLOWEST_STEP
                     kind, content = worker.request(content if kind == "start" else None, wait)
                     if kind == "progress":
-                        on_progress(content)  # type: ignore[arg-type]
+                        on_progress(content)
             except NoAnswer as error:
                 if kind != "kernel":
                     raise UsageError(
@@ -56,8 +57,8 @@ def compare_in_worker(
                 request = replace(request, fatal=(*request.fatal, lost))
                 continue
         if kind == "error":
-            raise content  # type: ignore[misc]
-        return content  # type: ignore[return-value]
+            raise content
+        return cast(AuditResult, content)
 
 
 @with_gradual_underflow

@@ -69,14 +69,7 @@ class Script:
         name = signature.names.get(id(value), name)
         if name in call.leaves:
             leaf = call.leaves[name]
-            is_odd = isinstance(leaf, float) and not np.isfinite(leaf)
-            return (
-                _variable(name)
-                if isinstance(leaf, Tensor)
-                else f"float('{leaf}')"
-                if is_odd
-                else repr(leaf)
-            )
+            return _variable(name) if isinstance(leaf, Tensor) else _number(leaf)
         if (found := parts(value, name)) is None:
             is_plain = value is None or repr(value).startswith("torch.")
             return repr(value) if is_plain else _variable(name)
@@ -150,7 +143,8 @@ class Script:
         yield f"upstream = [{', '.join(self._tensor(t) for t in upstream.values())}]"
         results = ", ".join(trial.own.get(label, label) for label in upstream)
         if self._framework == "jax":
-            yield f"gradients = backward([g.astype(y.dtype) for g, y in zip(upstream, [{results}])])"
+            yield f"pairs = zip(upstream, [{results}])"
+            yield "gradients = backward([g.astype(y.dtype) for g, y in pairs])"
         else:
             sources = f"[{results}], [{', '.join(names)}], upstream"
             yield f"gradients = torch.autograd.grad({sources}, materialize_grads=True)"
@@ -178,7 +172,8 @@ class Script:
         elif fault.kind in ("wrong-shape", "wrong-dtype") and label in trial.own:
             plain = trial.followed.outputs[label]
             yield f"print({got}.shape, {got}.dtype)"
-            yield f"assert {got}.shape == {plain.numbers.shape} and str({got}.dtype).endswith({plain.dtype!r})"
+            yield f"assert {got}.shape == {plain.numbers.shape}"
+            yield f"assert str({got}.dtype).removeprefix('torch.') == {plain.dtype!r}"
         elif example.index is not None:
             true, allowed = (
                 float(np.asarray(x)[example.index]) for x in (example.expected, example.allowed)
@@ -186,10 +181,11 @@ class Script:
             is_complex = trial.followed.outputs[label].numbers.dtype.kind == "c"
             got = f"torch.view_as_real({got})" if is_complex and self._framework == "torch" else got
             place = f"[{', '.join(map(str, example.index))}]" if example.index else ""
-            yield f"got = float({got}{'.detach()' * (self._framework == 'torch' and bool(trial.followed.outputs[label].dtype))}{place})"
-            yield f"true = float('{true!r}')  # from the plain function, run in float64"
+            is_tensor = trial.followed.outputs[label].dtype
+            yield f"got = {got}{place}{'.item()' if is_tensor else ''}"
+            yield f"true = {_number(true)}  # from the plain function, run in float64"
             yield "print(got, true)"
-            yield f"assert abs(got - true) <= {allowed:.2g}, 'the error is over the allowed one'"
+            yield f"assert got == true or abs(got - true) <= {allowed:.3g}"
 
     def of(self, trial: Trial, fault: Fault, example: Example) -> str | None:
         if trial.call.entries + sum(t.values.size for t in trial.upstream.values()) > LARGEST:
@@ -213,6 +209,10 @@ class Script:
         if "laid_out(" in text:
             lines.append(LAID_OUT[self._framework])
         return "\n".join([*dict.fromkeys(lines), text])
+
+
+def _number(x: Any) -> str:
+    return f"float('{x}')" if isinstance(x, float) and not np.isfinite(x) else repr(x)
 
 
 def _variable(name: str) -> str:

@@ -160,7 +160,7 @@ class Trials:
         if not upstream or trial.faults:
             return {}
         if lacking := [k for k in upstream if trial.own[k] not in outcome.differentiable]:
-            text = f"No gradient flows through {' or '.join(lacking)}, as one does in the plain function."
+            text = "No gradient flows back through it, as one does in the plain function."
             trial.inert = lacking
             trial.faults.append(Fault(lacking[0], "no-gradient", text))
             return {}
@@ -204,7 +204,7 @@ class Trials:
         return Fault(label, "wrong-dtype", text, "warn" if is_wider else "fail")
 
     def _witnesses(self, trial: Trial) -> Iterator[list[np.ndarray]]:
-        """The plain function as it really runs, and with its scalars in float32 as a kernel's are."""
+        """The plain function as it really runs, and with float32 scalars, as a kernel has them."""
         runner, followed = self._runner, trial.followed
         scalars = {
             k: float(np.float32(x)) for k, x in trial.call.leaves.items() if type(x) is float

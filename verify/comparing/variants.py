@@ -125,9 +125,9 @@ class Variants:
         is_column = any(tensor.shape[-1:] == (1,) for tensor in call.tensors.values())
         if is_column and self.plain.halves_one_column(trial.followed):
             return False
-        if not any(change.is_reshaping for change in variant.changes):
-            if self._finder.has_ignored_excess(call):
-                return False
+        is_reshaped = any(change.is_reshaping for change in variant.changes)
+        if not is_reshaped and self._finder.has_ignored_excess(call):
+            return False
         for name, old in example.leaves.items():
             character = self.characters.of.get(name)
             if type(old) is int:

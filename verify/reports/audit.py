@@ -102,12 +102,12 @@ def _remarks(section: Section) -> Iterator[str]:
     if section.status == "pass" and section.largest_excess is not None and not section.peaks:
         yield f"largest error {section.largest_excess:.2g} of the allowed"
     if section.status != "fail" and section.resolution:
-        yield f"catches scale errors over {_rounded_up(section.resolution)}"
+        yield f"catches scale errors over {rounded_up(section.resolution)}"
     yield from section.regions
     yield from (one_line(note[:1].lower() + note[1:].removesuffix(".")) for note in section.notes)
 
 
-def _rounded_up(share: float) -> str:
+def rounded_up(share: float) -> str:
     """To two digits, since the figure is a promise."""
     step = 10.0 ** (np.floor(np.log10(share)) - 1)
     share = np.ceil(share / step) * step

@@ -39,7 +39,7 @@ def entry(finding: Mismatch) -> str:
     tables = finding.got, finding.expected, finding.allowed
     got, true, allowed = (float(np.asarray(table)[finding.index]) for table in tables)
     digits = {"float64": 17, "float32": 9}.get(finding.dtype, 6)
-    place = f" at {list(finding.index)}" if np.size(finding.got) > 1 else ""
+    place = f" at {list(finding.index)}" if np.asarray(finding.got).size > 1 else ""
     limit = f", allowed error {allowed:.2g}" if allowed != 2.0**-64 else ""
     return f"got {got:.{digits}g}{place}, true value {true:.{digits}g}{limit}"
 

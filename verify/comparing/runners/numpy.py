@@ -95,10 +95,10 @@ class NumPyRunner(Runner):
 @contextmanager
 def _seeded(call: Call) -> Iterator[Callable[[], Any]]:
     """Seeds the global generator for a while. Yields a function that tells how far it has got."""
-    generator = np.random.get_bit_generator()
-    own = np.random.MT19937(call.upstream.seed)
-    np.random.set_bit_generator(own)
+    generator: Any = np.random.mtrand._rand
+    state = generator.get_state()
+    generator.seed(call.upstream.seed)
     try:
-        yield lambda: (own.state["state"]["pos"], int(own.state["state"]["key"][1]))
+        yield lambda: (generator.get_state()[2], int(generator.get_state()[1][1]))
     finally:
-        np.random.set_bit_generator(generator)
+        generator.set_state(state)

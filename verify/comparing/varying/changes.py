@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from types import CodeType
 from typing import Any, Literal
 
@@ -141,7 +142,7 @@ class Changes:
         reals = [
             k for k, c in self._characters.of.items() if isinstance(c, Reals) and not c.is_flat
         ]
-        for first, second in zip(reals, reals[1:4], strict=False):
+        for first, second in pairwise(reals[:4]):
             a, b = (self._characters.of[name] for name in (first, second))
             assert isinstance(a, Reals) and isinstance(b, Reals)
             is_alike = call.tensors[first].shape == call.tensors[second].shape

@@ -121,7 +121,7 @@ class Integers:
     def variations(self, x: Array, limit: int | None, rng: Random) -> Iterator[tuple[str, Array]]:
         """Always the same ones, in the same order, whatever the shape."""
         top, flat = self.top(limit), x.ravel()
-        if self.is_run and not self.is_offsets or self.is_run and self.limit is None:
+        if self.is_run and (not self.is_offsets or self.limit is None):
             yield "starts at 3", x + 3
             yield "starts at 5000", x + 5000
         elif self.is_offsets:

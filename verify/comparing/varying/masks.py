@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from verify.comparing.varying.integers import Random
 from verify.dtypes import Array
 from verify.following.tape import Shape
-from verify.comparing.varying.integers import Random
 
 HUGE = 1e4
 """Adding minus this, or less, hides an entry."""
@@ -49,7 +49,9 @@ class Mask:
             rows, columns = old.shape[-2:]
             for flip in False, True:
                 if (old == np.tri(rows, columns, columns - rows, bool) ^ flip).all():
-                    return np.asarray(np.tri(*shape[-2:], shape[-1] - shape[-2], bool) ^ flip)
+                    return np.asarray(
+                        np.tri(shape[-2], shape[-1], shape[-1] - shape[-2], bool) ^ flip
+                    )
         place = np.arange(shape[-1])
         chosen = rng.integers(shape[-1], size=(*shape[:-1], 1))
         if self.is_one_hot:
@@ -60,7 +62,7 @@ class Mask:
             ).all():
                 return np.asarray((place <= chosen) == first)
         common = old.mean() >= 0.5
-        return np.where(place == chosen, common, rng.random(shape) < old.mean())
+        return np.asarray(np.where(place == chosen, common, rng.random(shape) < old.mean()))
 
     def variations(self, x: Array, rng: Random) -> Iterator[tuple[str, Array]]:
         """Which value hides an entry is not known, so each is tried both ways."""

@@ -18,14 +18,14 @@ from verify.findings import VERDICTS, Section, Verdict
 from verify.reports.html.scales import RAIL, InputScale, LogScale
 
 # The marks are rasterized, so their colors suit both themes. The shapes differ as well.
-_MARKS = {
+MARKS = {
     "pass": ("o", "#3d8bd9", 2.0),
     "warn": ("^", "#e0950b", 3.4),
     "fail": ("x", "#e5484d", 3.6),
 }
 _BAND, _INK = "#2fa36b", "#010203"
 _BINS = 90
-_STYLE = {
+STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
     "axes.spines.top": False,
@@ -62,7 +62,7 @@ def plots_of(section: Section) -> Plots | None:
     share = shares_of(error, allowed)
     shares = LogScale.covering(np.append(share, [0.1, 10]), (1e-4, 1e8))
     across, name = inputs(x), f"{section.dtype}-{section.check}"
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         first = _axes(inputs, sizes, dtype.working_range, "absolute error")
         _draw_band(first, across, sizes(allowed))
         _draw_marks(first, across, sizes(error), verdict)
@@ -71,7 +71,7 @@ def plots_of(section: Section) -> Plots | None:
         second.axhspan(-2 * RAIL, limit, color=_BAND, alpha=0.22, linewidth=0)
         second.axhline(limit, color=_BAND, linewidth=1)
         _draw_marks(second, across, shares(share), verdict)
-        figures = _svg(first, f"{name}-errors"), _svg(second, f"{name}-shares")
+        figures = as_svg(first, f"{name}-errors"), as_svg(second, f"{name}-shares")
     counts = {word: int(np.sum(verdict == level)) for level, word in enumerate(VERDICTS)}
     return Plots(*figures, counts, int(np.sum(~known)))
 
@@ -129,13 +129,13 @@ def _draw_band(axes: Axes, across: Array, allowed: Array) -> None:
 
 def _draw_marks(axes: Axes, across: Array, up: Array, verdict: Array) -> None:
     for level, word in enumerate(VERDICTS):
-        marker, color, size = _MARKS[word]
+        marker, color, size = MARKS[word]
         chosen = verdict == level
         (marks,) = axes.plot(across[chosen], up[chosen], marker, color=color, markersize=size)
         marks.set(markeredgewidth=0.8 * (marker == "x"), alpha=0.8, rasterized=True)
 
 
-def _svg(axes: Axes, name: str) -> Markup:
+def as_svg(axes: Axes, name: str) -> Markup:
     """The figure in the page's text color and font, with ids that no other figure has."""
     file = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
