@@ -87,6 +87,14 @@ class Plain:
         now, before = (any(slot.shape[1:][-1:] == (0,) for slot in f.tape.slots) for f in records)
         return now and not before
 
+    def is_window(self, axis: int, size: int) -> bool:
+        """Whether such an axis may be a filter's, which is never long."""
+        return (
+            axis > 1
+            and size < 8
+            and any(step.kind is Kind.PRODUCT and "conv" in step.name for step in self._steps)
+        )
+
     @property
     def scatters(self) -> bool:
         """Whether it stores by index, where the outcome of a repeated index is not defined."""

@@ -20,6 +20,7 @@ _GROUPS = {
     "indices": "changes to the indices, masks or unread entries of {}",
     "scalars": "other values of {}",
     "layouts": "layouts of {}",
+    "shapes": "other ranks or broadcasts",
     "gradients": "choices of what to differentiate",
 }
 _MOST_REFUSALS = 4

@@ -89,21 +89,10 @@ def when(shrunk: Shrunk, example: Call, has_memory: bool) -> str:
         parts.append(f"it follows a call with another {listing(names)}, whose result it repeats")
     if not parts:
         return "on the example as given." if not variant.seed else "the values are drawn anew."
-    least = (
-        0
-        if shrunk.needed
-        else max(
-            size for size, excess in (*shrunk.curve.items(), (0, 2)) if excess > 1 and size <= 4
-        )
+    right = [str(size) for size, excess in sorted(shrunk.curve.items()) if excess <= 1]
+    return f"{listing(parts)}." + f" It is right at {listing(right)}." * bool(
+        right and shrunk.needed
     )
-    right = [
-        str(size) for size, excess in sorted(shrunk.curve.items()) if excess <= 1 and size > least
-    ]
-    if not right or not shrunk.along:
-        return f"{listing(parts)}."
-    if shrunk.needed:
-        return f"{listing(parts)}. It is right at {listing(right)}."
-    return f"{listing(parts)}. It is right if {sized(shrunk.along, example, ' or '.join(right))}."
 
 
 def outline(call: Call, defaults: dict[str, object]) -> str:

@@ -17,6 +17,7 @@ from verify.findings import AuditResult
 from verify.processes.worker import NoAnswer, Worker
 from verify.subjects.host import Refusal
 from verify.subjects.host.loading import load, split
+from verify.system import ROOT
 from verify.system.underflow import with_gradual_underflow
 
 _SLOWEST_STEP = 1800
@@ -53,12 +54,16 @@ def compare_in_worker(
                         "The worker failed outside the kernel: on loading, or in the plain"
                         f" function. {error}\n{error.traceback}"
                     ) from None
-                lost: Any = content, error.kind, str(error), error.traceback
+                lost: Any = content, error.kind, str(error), _users_part(error.traceback)
                 request = replace(request, fatal=(*request.fatal, lost))
                 continue
         if kind == "error":
             raise content
         return cast(AuditResult, content)
+
+
+def _users_part(stack: str) -> str:
+    return "".join(line for line in stack.splitlines(True) if str(ROOT / "verify") not in line)
 
 
 @with_gradual_underflow

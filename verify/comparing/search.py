@@ -27,7 +27,7 @@ _SHORT = 8
 _COMBINATIONS = 60
 _SLOW_SECONDS = 5
 """A kernel that takes so long, as in an interpreter, is given no longer axis."""
-_TOGETHER = ("is scaled by 8", "is scaled by 0.0156", "is scaled by 64", "is shifted by +")
+_TOGETHER = ("is scaled by 8", "is scaled by 0.01562", "is scaled by 64", "is shifted by +")
 
 
 def _in_turn(lists: Iterable[list[Change]]) -> Iterator[Change]:
@@ -43,6 +43,9 @@ class Search:
         self._changes = Changes(runner, variants.plain, variants.characters, contract)
         self._whole = [d for d in variants.dimensions if not d.is_split]
         self._taken: dict[Dimension, list[int]] = {d: [d.size] for d in variants.dimensions}
+        self._windows = [
+            d for d in self._whole if variants.plain.is_window(d.axes[0][0][1], d.size)
+        ]
         self._passed: list[Change] = []
         self._is_compiled = runner.framework == "jax"
         self.base = self._ragged = self._modest()
@@ -50,10 +53,11 @@ class Search:
     def stages(self) -> list[tuple[str, float, Callable[[], Stage]]]:
         return [
             ("repeated calls", 0.04, self._histories),
-            ("sizes", 0.17, self._sizes),
+            ("sizes", 0.15, self._sizes),
+            ("sizes together", 0.04, self._joint_sizes),
             ("scalars", 0.07, self._scalars),
             ("layouts", 0.10, self._layouts),
-            ("values", 0.27, self._values),
+            ("values", 0.25, self._values),
             ("long axes", 0.25, self._long_axes),
             ("combinations", 0.10, self._combinations),
         ]
@@ -87,6 +91,8 @@ class Search:
         sizes = [now + 1, *_SIZES[:6], now - 1, now // 2, 2 * now, *_SIZES[6:]]
         if dimension.is_split:
             sizes = [now // 2 + 1, 2 * now, 1, now // 2, now + 1, 3 * now, 2, 2 * now + 3]
+        if dimension in self._windows:
+            sizes = [1, 2, 3, 4, 5, 7]
         found = dict.fromkeys(dimension.nearest(size) for size in sizes if size > 0)
         return [size for size in found if size != now][: 6 if self._is_compiled else None]
 
@@ -112,6 +118,16 @@ class Search:
             trial = yield (self._short(dimension) if is_large else self.base).at(dimension, size)
             if trial and not trial.refusal:
                 self._taken[dimension].append(size)
+
+    def _joint_sizes(self) -> Stage:
+        """Some paths are taken only when several sizes are large, or all are small."""
+        for size in 1, 128, 67:
+            wide = [d for d in self._whole if d.size > _SHORT or size == 1]
+            sizes = {d: d.nearest(size) if d in wide else min(2, d.size) for d in self._whole}
+            sizes = {d: n if d in wide or n in self._taken[d] else d.size for d, n in sizes.items()}
+            growth = math.prod(n / self.base.size(d) for d, n in sizes.items())
+            if len(wide) > 1 and growth * self._base_work < 4 * _LARGEST_CALL:
+                yield Variant(sizes)
         # From here on, sizes fill no tile exactly, since that hides the lanes of padding.
         ragged = {}
         for dimension in self._whole:
@@ -125,7 +141,7 @@ class Search:
     def _each(self, base: Variant, changes: Iterable[Change]) -> Stage:
         for change in changes:
             trial = yield replace(base, changes=(change,))
-            if trial and not trial.refusal and not trial.faults:
+            if trial and not (trial.refusal or trial.faults or change.group == "shapes"):
                 self._passed.append(change)
 
     def _scalars(self) -> Stage:
@@ -137,6 +153,8 @@ class Search:
         leading = next((d for d in self._whole if first in dict(d.axes)), None)
         batch = [name for (name, axis), _ in leading.axes if axis == 0] if leading else []
         lists = [*self._changes.of_layouts(call, followed), *self._changes.of_rank(call, batch)]
+        shared = (axis for d in self._whole if len(d.axes) > 1 for axis, _ in d.axes[::-1])
+        lists += self._changes.of_broadcasts(call, shared)
         return self._each(self.base, _in_turn(lists))
 
     def _together(self, changes: list[list[Change]], start: str) -> tuple[Change, ...]:
@@ -170,7 +188,11 @@ class Search:
         one_sign = self._together(lists, "is shifted by +")
         one_sign += tuple(c for own in lists for c in own if c.text == "is 1 throughout")
         # For each: the longest variant so far, its work and the power by which that grows.
-        reached = {d: (self._short(d).at(d, d.nearest(64)), 0.0, 0.0) for d in self._whole}
+        reached = {
+            d: (self._short(d).at(d, d.nearest(64)), 0.0, 0.0)
+            for d in self._whole
+            if d not in self._windows
+        }
         reached = {d: (short, self._work(short), 1.0) for d, (short, _, _) in reached.items()}
         for size in (*(_LONG[1::2] if self._is_compiled else _LONG), 0):
             for dimension, (last, work, power) in list(reached.items()):

@@ -31,7 +31,7 @@ class Shrinker:
         assert trial.failure
         self._variants, self._base, self._failure = variants, base, trial.failure
         self._shrunk, self._limit = Shrunk(variant, trial), variants.spent + _WORK
-        self._dearest = 4 * trial.followed.tape.work
+        self._is_example_large = variants.example_work > _WORK // 30
 
     def _tried(self, variant: Variant, *, is_thorough: bool = False) -> Trial | None:
         if self._variants.spent > self._limit:
@@ -88,19 +88,20 @@ class Shrinker:
 
     def _restore_sizes(self) -> None:
         shrunk = self._shrunk
-        changed = [
-            d for d, n in shrunk.variant.sizes.items() if n != self._base.size(d) or d.is_split
-        ]
-        longest = max(map(shrunk.variant.size, changed), default=0)
-        for dimension in sorted(changed, key=lambda d: -shrunk.variant.sizes[d]):
+        longest = max(shrunk.variant.sizes.values(), default=0)
+        for dimension, size in sorted(shrunk.variant.sizes.items(), key=lambda item: -item[1]):
             sizes = {d: n for d, n in shrunk.variant.sizes.items() if d != dimension}
-            if not dimension.is_split:
+            if not dimension.is_split and self._is_example_large:
                 sizes[dimension] = self._base.size(dimension)
             # Beside a long axis the others were made short only to save work.
-            if longest > 256 and shrunk.variant.sizes[dimension] < self._base.size(dimension):
-                continue
-            if not self._takes(replace(shrunk.variant, sizes=sizes)):
+            is_short = longest > 256 and size < dimension.size
+            is_usual = is_short or sizes.get(dimension, dimension.size) == size
+            if (dimension.is_split or not is_usual) and not self._takes(
+                replace(shrunk.variant, sizes=sizes)
+            ):
                 shrunk.needed.append(dimension)
+        if shrunk.variant.seed and not shrunk.variant.history:
+            self._takes(replace(shrunk.variant, seed=0))
 
     def _lessen(self, dimension: Dimension) -> None:
         now = self._shrunk.variant.size(dimension)

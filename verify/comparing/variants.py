@@ -10,7 +10,7 @@ from verify.comparing.calls import Call
 from verify.comparing.contract import Contract
 from verify.comparing.runners.base import Runner
 from verify.comparing.trials import NARROW, Fault, History, Trial, Trials
-from verify.comparing.varying.changes import Change
+from verify.comparing.varying.changes import BROADCAST, Change
 from verify.comparing.varying.characters import SCALAR, Characters
 from verify.comparing.varying.dimensions import Dimension, Finder, sizes_of
 from verify.comparing.varying.integers import Integers, Unfit
@@ -54,7 +54,7 @@ class Variants:
         self.characters = Characters(example.call, self.plain, contract, seed)
         self._finder = Finder(self.characters, self.plain, contract, runner.owned)
         self.dimensions, self.modest = self._finder.dimensions()
-        self.spent = 0
+        self.spent, self.example_work = 0, example.followed.tape.work
         self._usual = {
             label: _share(judged.assessment.error, judged.assessment.truth)
             for label, judged in example.judged.items()
@@ -64,7 +64,9 @@ class Variants:
     def call(self, variant: Variant, *, clamps: bool = False) -> Call:
         call = self.characters.resized(sizes_of(variant.sizes), variant.seed, clamps=clamps)
         # A layout comes last, since it belongs to a tensor's final shape.
-        for change in sorted(variant.changes, key=lambda change: change.group == "layouts"):
+        for change in sorted(
+            variant.changes, key=lambda c: (c.group == "layouts", c.group == "shapes")
+        ):
             with np.errstate(all="ignore"):
                 call = change.apply(call, np.random.default_rng([self._seed, variant.seed]))
         return self._contract.applied(call)
@@ -79,8 +81,7 @@ class Variants:
             except Exception:
                 continue
             self.spent += trial.followed.tape.work * _CALL_COST
-            is_reshaped = any(change.is_reshaping for change in variant.changes)
-            if not is_reshaped and self.plain.broadcasts_anew(trial.followed):
+            if not variant.has("shapes") and self.plain.broadcasts_anew(trial.followed):
                 return None
             return trial
         return None
@@ -125,8 +126,11 @@ class Variants:
         is_column = any(tensor.shape[-1:] == (1,) for tensor in call.tensors.values())
         if is_column and self.plain.halves_one_column(trial.followed):
             return False
-        is_reshaped = any(change.is_reshaping for change in variant.changes)
-        if not is_reshaped and self._finder.has_ignored_excess(call):
+        if not variant.has("shapes") and self._finder.has_ignored_excess(call):
+            return False
+        # A kernel need not broadcast. If its results show that it does, its gradients must too.
+        is_broadcast = any(change.text.startswith(BROADCAST) for change in variant.changes)
+        if is_broadcast and any(not fault.label.startswith("gradient") for fault in trial.faults):
             return False
         for name, old in example.leaves.items():
             character = self.characters.of.get(name)

@@ -186,14 +186,17 @@ class Expectation:
                     continue
                 spread = _covering(spread, true, known, reach, held, _row(truth))
                 sure = np.full((1, 1), held.floor)
-                parts.append(
-                    spread.limits(held, true, errors[None, block], sure, 0 * sure, _row(truth))
-                )
+                # Where terms cancel by chance, another sound method errs as in any other entry.
+                least = float(np.median(spread.entries[0, :: 1 + true.size // 999])) / 4
+                part = errors[None, block]
+                parts.append(spread.limits(held, true, part, sure, 0 * sure, _row(truth), least))
             tables = zip(*parts, strict=True) if parts else [[truth]] * 3
             return Limits(*(np.concatenate(t, axis=-1).reshape(truth.shape) for t in tables))
 
         rough = Limits(*[np.abs(truth) * (4 * held.unit_roundoff)] * 3)
-        assessment = judge(result, truth, held, rough, typical)
+        assessment = judge(
+            result, truth, held, rough, typical, overflow=np.inf if is_discrete else None
+        )
         limits = assessment.limits.lenient if is_discrete else assessment.limits.for_scaling
         finest = np.fmin.reduce((limits / np.abs(_finite(truth))).ravel(), initial=np.inf)
         return Judged(assessment, float(finest))

@@ -99,17 +99,24 @@ class Spread(NamedTuple):
         return np.where(truth.any(axis=-1), np.fmin(by_entry, by_bias[:, 0]), np.inf)
 
     def limits(
-        self, dtype: Dtype, truth: Array, error: Array, sure: Array, leeway: Array, row: int
+        self,
+        dtype: Dtype,
+        truth: Array,
+        error: Array,
+        sure: Array,
+        leeway: Array,
+        row: int,
+        least: float = 0,
     ) -> Limits:
         """An error within `sure` always passes, and one within `sure + leeway` at most warns.
 
         So does one that passes with the spread widened by a quarter of a rounding of its row, which
-        has `row` entries. Otherwise the tail of a function would fail against itself.
+        has `row` entries, or by `least`. Otherwise the tail of a function would fail against itself.
         """
         rows = rms(truth.reshape(len(truth), -1, row))
         rows = np.repeat(np.where(rows > 0, rows, rms(truth)[:, None]), row, axis=-1)
         added = dtype.unit_roundoff / 4 * rows.reshape(truth.shape)
-        wide = self._replace(entries=np.hypot(self.entries, added))
+        wide = self._replace(entries=np.hypot(self.entries, np.maximum(added, least)))
         failing = wide.limit(error, truth, sure + leeway)
         # A resolution is a promise, and more runs may find the spread to be up to twice as large.
         scaling = wide.scaled(2).resolution(truth, sure + leeway)[:, None] * np.abs(truth)

@@ -1,7 +1,7 @@
 """The ways in which one thing about a call can be changed, other than a size."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -14,13 +14,14 @@ from verify.comparing.asking import Plain
 from verify.comparing.calls import Call, Tensor
 from verify.comparing.contract import Contract
 from verify.comparing.runners.base import Followed, Runner
-from verify.comparing.varying.characters import Characters
+from verify.comparing.varying.characters import Axis, Characters
 from verify.comparing.varying.integers import Integers, Random, Unfit
 from verify.comparing.varying.layouts import EXPANDED, Layout, layouts
 from verify.comparing.varying.masks import Mask
 from verify.comparing.varying.reals import Reals
 
-Group = Literal["values", "indices", "scalars", "layouts", "gradients"]
+Group = Literal["values", "indices", "scalars", "layouts", "shapes", "gradients"]
+BROADCAST = "has size 1, to be broadcast, along axis"
 _UPSTREAM = "the upstream gradient"
 _REDUCTIONS = ("mean", "sum", "none")
 _MOST_PLACES = 6
@@ -39,10 +40,6 @@ class Change:
     def is_scaling_down(self) -> bool:
         _, is_scaled, factor = self.text.partition("is scaled by ")
         return bool(is_scaled) and float(factor) < 1
-
-    @property
-    def is_reshaping(self) -> bool:
-        return self.text in _RESHAPINGS
 
     def __str__(self) -> str:
         return f"{self.name} {self.text}"
@@ -239,9 +236,20 @@ class Changes:
         """`batch` names the tensors that share the first one's leading axis."""
         if batch and not self._contract.shapes:
             yield [
-                Change("layouts", batch[0], text, partial(self._reshaped, batch, reshape))
+                Change("shapes", batch[0], text, partial(self._reshaped, batch, reshape))
                 for text, reshape in _RESHAPINGS.items()
             ]
+
+    def of_broadcasts(self, call: Call, shared: Iterable[Axis]) -> Iterator[list[Change]]:
+        """`shared` are the axes whose size another tensor has too."""
+        yield [
+            Change("shapes", name, f"{BROADCAST} {axis}", partial(_thinned, name, axis))
+            for name, axis in shared
+            if axis in (0, 1)
+            and call.tensors[name].has_gradient
+            and name not in self._contract.shapes
+            if len(call.tensors[name].shape) > axis + 1
+        ]
 
     def _reshaped(self, names: list[str], reshape: Any, call: Call, _: Random) -> Call:
         """It is meant only if the plain function gives the same numbers as before."""
@@ -268,6 +276,10 @@ def _merged(x: np.ndarray) -> np.ndarray:
 
 
 _RESHAPINGS = {"has one more leading axis": _split, "has its two leading axes merged": _merged}
+
+
+def _thinned(name: str, axis: int, call: Call, _: Random) -> Call:
+    return call.holding({name: call.tensors[name].values.take([0], axis)})
 
 
 def _set(name: str, value: Any, call: Call, _: Random) -> Call:

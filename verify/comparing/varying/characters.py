@@ -39,10 +39,12 @@ class Characters:
         reals = {
             k: t.values for k, t in example.tensors.items() if t.is_real and not t.is_parameter
         }
+        # The sign of the first argument, which is the data, is likely an accident too.
+        self._free = [
+            name for name, x in [*reals.items()][:1] if x.size > 15 and np.abs(x).max() > 1
+        ]
         uniform = [name for name, x in reals.items() if _is_uniform(x)]
-        self._free = (
-            uniform if len(uniform) == len(reals) else [*reals][:1] * ([*reals][:1] == uniform[:1])
-        )
+        self._free += uniform if len(uniform) == len(reals) else set(uniform) & {next(iter(reals))}
         self.of: dict[str, Character] = {}
         for name, tensor in example.tensors.items():
             if (

@@ -10,6 +10,7 @@ from verify.comparing.calls import Call
 from verify.comparing.contract import Contract
 from verify.comparing.varying.characters import SCALAR, Axis, Characters, size_in
 from verify.comparing.varying.integers import Unfit
+from verify.following.tape import Shape
 
 Axes = frozenset[Axis]
 _MOST_PROBES = 260
@@ -68,7 +69,7 @@ class Finder:
         self._characters, self._plain, self._contract = characters, plain, contract
         self._example, self._sizes = characters.example, characters.sizes
         self._words = {(name, axis): word for name, axis, word in contract.axes()}
-        held = {*held, *contract.fixed}
+        self._held = held = {*held, *contract.fixed}
         free = [
             axis
             for axis, size in self._sizes.items()
@@ -213,6 +214,7 @@ class Finder:
             axes = frozenset(axis for axis in axes if axis[1] != SCALAR)
             joined = next((known for known in whole if axes and self._doubles(known | axes)), None)
             whole = [known | axes if known is joined else known for known in whole]
+        whole += self._shared_heads(whole)
         found = [self._stepped(self._dimension(axes)) for axes in whole]
         start = {dimension: self._now(dimension) for dimension in found}
         found += [
@@ -221,6 +223,31 @@ class Finder:
             if others and any(axis != SCALAR for _, axis in axes)
         ]
         return sorted(found, key=self._place), start
+
+    def _shared_heads(self, known: list[Axes]) -> list[Axes]:
+        """Axes of size 1 that can grow while the results keep their shapes, as one key head can."""
+        example = self._example
+        ones = [
+            frozenset([(name, axis)])
+            for name, tensor in example.tensors.items()
+            for axis, size in enumerate(tensor.shape)
+            if size == 1
+            and len(tensor.shape) > 2
+            and name not in (*self._held, *self._contract.shapes)
+            if not any((name, axis) in axes for axes in known)
+        ]
+
+        def shapes(sizes: dict[Axis, int]) -> list[Shape]:
+            call = self._characters.resized({**self._cut, **sizes})
+            return [x.shape for x in self._plain.answer(call) or ()]
+
+        return [
+            axes
+            for axes in self._aligned(ones)
+            if len(axes) > 1
+            and self._doubles(axes)
+            and shapes(dict.fromkeys(axes, 2)) == shapes({})
+        ]
 
     def _place(self, dimension: Dimension) -> tuple[bool, int]:
         return dimension.is_split, min(list(self._sizes).index(axis) for axis, _ in dimension.axes)

@@ -137,6 +137,10 @@ class Integers:
             yield "has repeated entries", np.sort(few) if self.is_sorted else few
             yield "is at its largest throughout", np.full_like(x, top)
             yield "is at its smallest throughout", np.full_like(x, min(self.lowest, top))
+            if self.lowest > 0 or self.limit is None:  # lengths and positions end within a tile
+                round_ = 2 ** np.log2(np.maximum(x, 1)).astype(x.dtype)
+                yield "holds powers of two", np.where(x > 0, round_, x)
+                yield "holds powers of two plus 1", np.where(x > 0, np.minimum(round_ + 1, top), x)
             if self.lowest == 1 and self.highest == self.limit:
                 yield "has a 0", np.where(np.arange(x.size).reshape(x.shape) == 0, 0, x)
             if self.limit is None and self.lowest >= 0 and x.dtype.itemsize > 2:

@@ -98,8 +98,10 @@ class Reals:
         return float(np.sqrt(np.mean(self.sample**2))) or 1.0
 
     def draw(self, shape: Shape, rng: Random) -> Array:
-        places = np.linspace(0, 1, len(self.sample))
-        x = self.kept(np.asarray(np.interp(rng.random(shape), places, self.sample)))
+        share, index = np.modf(rng.random(shape) * (len(self.sample) - 1))
+        below = np.asarray(index, int)
+        gaps = np.diff(self.sample, append=self.sample[-1])
+        x = self.kept(np.asarray(self.sample[below] + share * gaps[below]))
         return x + self.hidden.draw(shape, rng) if self.hidden else x
 
     def kept(self, x: Array) -> Array:
@@ -127,12 +129,12 @@ class Reals:
             if "rows that sum to 1" in self.invariants and scale < 1:
                 continue
             if not is_bounded or scale * self.sample[-1] <= 1:
-                yield f"is scaled by {scale:.3g}", lambda scale=scale: x * scale  # type: ignore[misc]
+                yield f"is scaled by {scale:.4g}", lambda scale=scale: x * scale  # type: ignore[misc]
         # Beyond this shift the dtype could no longer tell the entries apart.
         far = size * min(1000, 1 / (16 * self.dtype.unit_roundoff))
         for shift in (4 * size, -4 * size, 100, -100, far, -12) if self.dtype.bits > 8 else ():
             if self.allows(self.sample + shift) and not self.invariants:
-                yield f"is shifted by {shift:+.3g}", lambda by=shift: x + by  # type: ignore[misc]
+                yield f"is shifted by {shift:+.4g}", lambda by=shift: x + by  # type: ignore[misc]
         if is_bounded:
             yield "is near 1", lambda: 1 - (1 - x) / 64
             yield "is raised to the power 8", lambda: x**8
@@ -150,6 +152,6 @@ class Reals:
                 outlier = (200 if at else -200) * size
                 outlier = outlier if self.allows(np.asarray(outlier)) else -outlier
                 yield (
-                    f"has {outlier:.3g} as its {where} entry",
+                    f"has {outlier:.4g} as its {where} entry",
                     lambda at=at, outlier=outlier: np.where(place == at, outlier, x),  # type: ignore[misc]
                 )
