@@ -85,6 +85,7 @@ class Expectation:
             if x.shape != self.truth[n].shape:
                 raise Unfollowed("the last", "in float64 its result has another shape.")
             lost = np.isnan(self.truth[n]) | (~np.isfinite(x) & (x != self.truth[n]))
+            self.is_defined &= not (x == np.inf).any()
             if lost.any():
                 self.truth[n], self.is_defined = np.where(lost, np.nan, self.truth[n]), False
 

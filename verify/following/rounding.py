@@ -67,6 +67,7 @@ class Disturbed(Run):
         self._random = random.Random(seed)
         self._phase = np.uint64(self._random.getrandbits(64))
         self._period = self._random.uniform(1.5, 3) * (2.0**-20 if untied else 1)
+        self._read: set[float] = set()
         self._read_error = 0.0
 
     def _round(self, array: Array, dtype: Dtype, *, exact_too: bool = False) -> None:
@@ -115,7 +116,10 @@ class Disturbed(Run):
         if step.kind is Kind.EXACT:
             return step.scalars
         reach = max(self._fine, self._read_error) * self._random.uniform(-1, 1)
-        return [s * (1 + reach) if isinstance(s, float) and s % 1 > 0 else s for s in step.scalars]
+        return [
+            s * (1 + reach) if isinstance(s, float) and (s % 1 > 0 or s in self._read) else s
+            for s in step.scalars
+        ]
 
     def operands(self, step: Step, values: list[Any], tape: Tape) -> list[Any]:
         kind, medium = step.kind, tape.medium
@@ -124,6 +128,7 @@ class Disturbed(Run):
         slots = [tape.slots[i] for i in step.operands]
         if kind is Kind.READ:
             seen, now = step.scalars[0], medium.numbers(values[0]).item()
+            self._read.add(seen)
             self._read_error = max(self._read_error, 2 * abs(now / seen - 1) if seen else 0)
             return values
         # A kernel may hold in the working dtype what it multiplies, and what its backward reads.
