@@ -93,7 +93,9 @@ def test_constants_of_the_plain_function_are_tried():
 
 
 def test_an_argument_of_zeros_cannot_be_ignored():
-    finding = failure(lambda x, bias: x + 0, lambda x, bias: x + bias, normal(4, 8), np.zeros(8, "f4"))
+    finding = failure(
+        lambda x, bias: x + 0, lambda x, bias: x + bias, normal(4, 8), np.zeros(8, "f4")
+    )
     assert finding.when.startswith("bias is random")
 
 
@@ -228,7 +230,11 @@ def test_calls_that_the_plain_function_takes_but_does_not_mean(kernel, plain, ar
 
 def test_the_same_seed_gives_the_same_report():
     def report(seed):
-        return str(verify.compare(lambda x: x[:, :40].sum(-1), lambda x: x.sum(-1), (normal(4, 8),), seed=seed))
+        return str(
+            verify.compare(
+                lambda x: x[:, :40].sum(-1), lambda x: x.sum(-1), (normal(4, 8),), seed=seed
+            )
+        )
 
     assert report(3) == report(3) != report(4).replace("seed 4", "seed 3")
 
@@ -238,7 +244,9 @@ def test_every_example_is_searched():
         return x * (2 if x.ndim < 5 else 3)
 
     deep = normal(1, 2, 1, 2, 3)
-    assert verify.compare(kernel, lambda x: x * 2, (normal(4),), examples=[(deep,)]).verdict == "fail"
+    assert (
+        verify.compare(kernel, lambda x: x * 2, (normal(4),), examples=[(deep,)]).verdict == "fail"
+    )
 
 
 @pytest.mark.parametrize(

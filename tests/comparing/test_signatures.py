@@ -48,7 +48,9 @@ def test_the_stated_resolution_is_kept(dtype):
 def test_a_plain_function_in_float64_allows_float32_arithmetic():
     x = normal(8, 4096)
     assert once(lambda x: x.cumsum(-1)[:, -1], lambda x: x.double().sum(-1), x).verdict == "pass"
-    assert once(lambda x: x.half().sum(-1).float(), lambda x: x.double().sum(-1), x).verdict == "fail"
+    assert (
+        once(lambda x: x.half().sum(-1).float(), lambda x: x.double().sum(-1), x).verdict == "fail"
+    )
 
 
 def test_containers_keywords_and_several_results():
@@ -98,7 +100,10 @@ def test_modules_are_judged_in_their_buffers_and_left_as_they_were():
     kernel, plain = Norm(0.2), Norm()
     before = copy.deepcopy(plain.state_dict())
     report = once(kernel, plain, normal(8, 4))
-    assert outputs(report) == ["inner.running_mean after the call", "inner.running_var after the call"]
+    assert outputs(report) == [
+        "inner.running_mean after the call",
+        "inner.running_var after the call",
+    ]
     for module in kernel, plain:
         assert all(torch.equal(x, before[name]) for name, x in module.state_dict().items())
         assert all(parameter.grad is None for parameter in module.parameters())
@@ -277,7 +282,9 @@ def test_the_assertion_and_the_files(tmp_path):
 
     kernel.__name__ = "<b>kernel"
     files = {"json": tmp_path / "r.json", "html": tmp_path / "r.html"}
-    with pytest.raises(AssertionError, match="float32, result: .* in the last 4 of 100 rows") as caught:
+    with pytest.raises(
+        AssertionError, match="float32, result: .* in the last 4 of 100 rows"
+    ) as caught:
         verify.assert_matches(kernel, torch.clone, (normal(100, 3),), search=False, **files)
     (finding,) = json.loads(files["json"].read_text())["findings"]
     assert finding["when"] == caught.value.report.findings[0].when == "on the example as given."

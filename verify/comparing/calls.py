@@ -195,6 +195,8 @@ class Signature:
             if id(value) in self.names or type(value) in SCALARS:
                 return leaves[self.names.get(id(value), name)]
             found = parts(value, name)
+            if found is None and hasattr(value, "dtype"):  # a NumPy scalar, or JAX's random key
+                return value
             if found is None:
                 return copy.deepcopy(value, {at: leaves[own] for at, own in self.names.items()})
             items = {key: rebuilt(item, inner) for key, inner, item in found}

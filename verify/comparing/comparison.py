@@ -171,10 +171,10 @@ class Comparison:
         is_unasked &= runner.framework == "jax" or set(wanted) <= runner.owned
         try:
             followed, expectation = self._follow(call, dtype)
-        except UsageError:
+        except UsageError as error:
             if not is_unasked:
                 raise
-            self._notes.append("The plain function has no gradient, so only values were judged.")
+            self._notes.append(f"Only values were judged, for this reason with gradients. {error}")
             return self._first(call.without_gradients(), dtype)
         trial = self._trials.run(Trial(call, followed), expectation)
         if is_unasked and (trial.refusal or len(trial.inert) == len(followed.upstream) > 0):

@@ -88,7 +88,11 @@ def when(shrunk: Shrunk, example: Call, has_memory: bool) -> str:
         names = [change.name for change in variant.changes if change.group == "scalars"]
         parts.append(f"it follows a call with another {listing(names)}, whose result it repeats")
     if not parts:
-        return "on the example as given." if not variant.seed else "the values are drawn anew."
+        return (
+            "on the example as given."
+            if not variant.seed
+            else "with other values like those of the example."
+        )
     right = [str(size) for size, excess in sorted(shrunk.curve.items()) if excess <= 1]
     return f"{listing(parts)}." + f" It is right at {listing(right)}." * bool(
         right and shrunk.needed

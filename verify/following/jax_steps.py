@@ -117,6 +117,11 @@ def _computed(equation: Any, operands: list[Any], _: Sequence[Any]) -> list[Any]
         params = {k: _wide(v) if isinstance(v, np.dtype) else v for k, v in params.items()}
     if name in _IN_NUMPY and not any(map(is_key, operands)):
         results = _IN_NUMPY[name](*operands, **params)
+    elif name.startswith("scatter-"):  # its own jaxpr for combining is typed, so is made anew
+        options = {k: params[k] for k in ("indices_are_sorted", "unique_indices", "mode")}
+        with jax.enable_x64(True):
+            scatter = getattr(jax.lax, name.replace("-", "_"))
+            results = scatter(*operands, params["dimension_numbers"], **options)
     else:
         with jax.enable_x64(True):
             results = equation.primitive.bind(*operands, **params)

@@ -77,7 +77,7 @@ class Integers:
         rows, width = _rows(np.empty(shape, bool)).shape
         if self.is_run and (not self.is_offsets or top != self.highest or self.limit is None):
             start = self.example.flat[0] if self.limit is None else min(self.example.flat[0], top)
-            return np.broadcast_to(start + np.arange(width), (rows, width)).reshape(shape)
+            return np.broadcast_to(start + np.arange(width), (rows, width)).reshape(shape).copy()
         if self.is_counts or self.is_offsets:
             return self._cuts(width, limit, rng)
         whole = is_distinct(self.example.ravel())
