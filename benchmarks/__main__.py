@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.timing import Comparison
 
-GROUPS = ("rows", "solvers", "fits", "marginals", "perceptron", "audit", "commands")
+GROUPS = ("rows", "solvers", "fits", "marginals", "perceptron", "audit", "comparing", "commands")
 
 
 def row(result: Comparison) -> str:

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import NoneType
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -161,7 +162,8 @@ class Signature:
     """Names the example's arguments, and puts others in their places.
 
     `originals` are its tensors and scalars. A tensor that is passed twice has one name.
-    `defaults` are the keywords that the example leaves out and both functions take.
+    `defaults` are the keywords that the example leaves out and both functions take, and
+    `optional` the arguments that may be None.
     """
 
     def __init__(
@@ -185,8 +187,9 @@ class Signature:
         self.defaults = {
             p.name: p.default
             for p in plain
-            if type(p.default) in SCALARS and p.name in taken - {*names, *kwargs}
+            if type(p.default) in (*SCALARS, NoneType) and p.name in taken - {*names, *kwargs}
         }
+        self.optional = [p.name for p in plain if p.default is None]
 
     def arguments(self, leaves: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Any other object is copied, since a call may change it."""

@@ -12,7 +12,7 @@ from itertools import zip_longest
 from verify.comparing.contract import Contract
 from verify.comparing.runners.base import Runner
 from verify.comparing.trials import Trial
-from verify.comparing.variants import Variant, Variants
+from verify.comparing.variants import LARGEST_CALL, Variant, Variants
 from verify.comparing.varying.changes import Change, Changes
 from verify.comparing.varying.dimensions import Dimension
 
@@ -20,7 +20,7 @@ Stage = Generator[Variant, Trial | None, None]
 """Yields variants, and is sent each one's trial, or None if it was not meant."""
 
 WORK = 12 * 10**8
-_USUAL_CALL, _LARGEST_CALL = 10**6, 12 * 10**6
+_USUAL_CALL = 10**6
 _SIZES = (1, 3, 33, 2, 96, 17, 130, 7, 24, 65, 200, 31, 257, 48, 5, 127, 768)
 _LONG = (300, 1030, 2567, 4099, 16411, 70001)
 _SHORT = 8
@@ -112,7 +112,7 @@ class Search:
         columns = [[(d, size) for size in self._candidates(d)] for d in self._variants.dimensions]
         for dimension, size in (pair for turn in zip_longest(*columns) for pair in turn if pair):
             growth = size / self.base.size(dimension)
-            if size > 130 and self._base_work * growth > _LARGEST_CALL / 2:
+            if size > 130 and self._base_work * growth > LARGEST_CALL / 2:
                 continue
             is_large = growth > 2 and self._base_work * growth > 2 * _USUAL_CALL
             trial = yield (self._short(dimension) if is_large else self.base).at(dimension, size)
@@ -126,7 +126,7 @@ class Search:
             sizes = {d: d.nearest(size) if d in wide else min(2, d.size) for d in self._whole}
             sizes = {d: n if d in wide or n in self._taken[d] else d.size for d, n in sizes.items()}
             growth = math.prod(n / self.base.size(d) for d, n in sizes.items())
-            if len(wide) > 1 and growth * self._base_work < 4 * _LARGEST_CALL:
+            if len(wide) > 1 and growth * self._base_work < 4 * LARGEST_CALL:
                 yield Variant(sizes)
         # From here on, sizes fill no tile exactly, since that hides the lanes of padding.
         ragged = {}
@@ -181,6 +181,15 @@ class Search:
             self._ragged, (c for c in single[6 * len(lists) :] if c.group == "values")
         )
 
+    def _room(self, dimension: Dimension) -> Dimension | None:
+        """Another dimension that must be at least as long, as a table of positions must."""
+        longer = self._short(dimension).at(dimension, dimension.nearest(_LONG[0]))
+        if max(self._taken[dimension]) > 200 or self._work(longer) < math.inf:
+            return None
+        others = (d for d in self._whole if d.size > dimension.size)
+        sizes = ((d, d.nearest(_LONG[0] + 8)) for d in others)
+        return next((d for d, size in sizes if self._work(longer.at(d, size)) < math.inf), None)
+
     def _long_axes(self) -> Stage:
         """Each axis grows until the next call would cost too much, judged by the growth so far."""
         call, followed = self._example.call, self._example.followed
@@ -193,12 +202,21 @@ class Search:
             for d in self._whole
             if d not in self._windows
         }
-        reached = {d: (short, self._work(short), 1.0) for d, (short, _, _) in reached.items()}
+        reached = {
+            d: (short, min(self._work(short), self._base_work * 4), 1.0)
+            for d, (short, _, _) in reached.items()
+        }
+        rooms = {dimension: self._room(dimension) for dimension in reached}
         for size in (*(_LONG[1::2] if self._is_compiled else _LONG), 0):
             for dimension, (last, work, power) in list(reached.items()):
                 longer = last.at(dimension, dimension.nearest(size))
+                longer = (
+                    longer.at(room, room.nearest(size + 8))
+                    if (room := rooms[dimension])
+                    else longer
+                )
                 growth = longer.size(dimension) / last.size(dimension)
-                trial = (yield longer) if size and work * growth**power <= _LARGEST_CALL else None
+                trial = (yield longer) if size and work * growth**power <= LARGEST_CALL else None
                 if trial and not trial.refusal:
                     now = trial.followed.tape.work
                     power = math.log(now / work) / math.log(max(growth, 1.01))

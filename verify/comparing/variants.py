@@ -18,6 +18,7 @@ from verify.comparing.varying.reals import Reals
 from verify.findings import FATAL
 from verify.judging.typical import rms
 
+LARGEST_CALL = 12 * 10**6
 _CALL_COST = 3
 """In replays: recording the plain function, running the kernel and judging."""
 
@@ -80,7 +81,9 @@ class Variants:
                 trial = Trial(call, self._runner.follow(call), self._other(variant, clamps))
             except Exception:
                 continue
-            self.spent += trial.followed.tape.work * _CALL_COST
+            self.spent += (work := trial.followed.tape.work) * _CALL_COST
+            if work > max(4 * LARGEST_CALL, 2 * self.example_work):
+                return None
             if not variant.has("shapes") and self.plain.broadcasts_anew(trial.followed):
                 return None
             return trial
@@ -136,7 +139,7 @@ class Variants:
             character = self.characters.of.get(name)
             if type(old) is int:
                 has_left = call.leaves[name] > 2 * old + 3 or name in self._lengths(variant)
-            elif isinstance(character, Integers) and character.limit is None:
+            elif isinstance(character, Integers) and not character.limit and name in call.tensors:
                 has_left = (
                     bool(variant.sizes) or call.tensors[name].values.max() > character.highest
                 )

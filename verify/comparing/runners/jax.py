@@ -50,7 +50,8 @@ class JaxRunner(Runner):
         return Value(widened(np.asarray(native)), name_of(native.dtype))
 
     def native(self, tensor: Tensor, *, placed: bool = False) -> Any:
-        return self.library.array(tensor.values.astype(tensor.dtype))
+        with self.library.working_in(tensor.dtype):
+            return self.library.array(tensor.values.astype(tensor.dtype))
 
     def _split(
         self, function: Any, passed: dict[str, Any], call: Call

@@ -1,11 +1,9 @@
 """The ways in which one thing about a call can be changed, other than a size."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from types import CodeType
 from typing import Any, Literal
 
 import numpy as np
@@ -19,11 +17,11 @@ from verify.comparing.varying.integers import Integers, Random, Unfit
 from verify.comparing.varying.layouts import EXPANDED, Layout, layouts
 from verify.comparing.varying.masks import Mask
 from verify.comparing.varying.reals import Reals
+from verify.comparing.varying.scalars import other_values
 
 Group = Literal["values", "indices", "scalars", "layouts", "shapes", "gradients"]
 BROADCAST = "has size 1, to be broadcast, along axis"
 _UPSTREAM = "the upstream gradient"
-_REDUCTIONS = ("mean", "sum", "none")
 _MOST_PLACES = 6
 
 
@@ -45,37 +43,6 @@ class Change:
         return f"{self.name} {self.text}"
 
 
-def _words(function: Any) -> Iterator[str]:
-    """The short strings in a function's code, among which are the names of its modes."""
-    code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
-    pending = list(code.co_consts) if isinstance(code, CodeType) else []
-    for constant in pending:
-        if isinstance(constant, tuple | frozenset):
-            pending += sorted(constant, key=str)
-        elif isinstance(constant, str) and constant.isidentifier():
-            yield constant
-
-
-def _other_scalars(name: str, value: Any, plain: Any) -> list[Any]:
-    if isinstance(value, bool):
-        return [not value]
-    if isinstance(value, str):
-        return [*_words(plain), *(_REDUCTIONS if value in _REDUCTIONS else ())]
-    if isinstance(value, float):
-        if not np.isfinite(value):
-            return []
-        if value == 0:
-            return [0.1, 0.5]
-        if 0 < value < 1:  # it may be a share, and stays one
-            return [min(value * 100, (1 + value) / 2), value / 2, 0.0, min(value * 10**4, 0.75)]
-        return [value * 2.5, value / 2] + [value / 16] * (value > 16)
-    if name.endswith(("dim", "axis")) and -6 < value < 6:
-        return [0, -1, 1, -2]
-    if value < 0:
-        return [0, 1, -1] if "index" in name or "idx" in name else []
-    return [value + 1, value - 1, 1, 2 * value + 3, 2 * value, value // 2, 1000 + 64 * value + 3]
-
-
 class Changes:
     def __init__(
         self, runner: Runner, plain: Plain, characters: Characters, contract: Contract
@@ -87,20 +54,10 @@ class Changes:
         """As the other methods do, it gives a list for each argument, the likeliest first."""
         for name, value in call.leaves.items():
             if not isinstance(value, Tensor) and name not in self._contract.fixed:
-                others = _other_scalars(name, value, self._runner.pair.plain)
-                if type(value) is int and value > 0 and not name.endswith(("dim", "axis")):
-                    is_start = any(word in name for word in ("offset", "start", "pos", "pad"))
-                    others = [other for other in others if other > 0] + [0] * is_start
-                yield [
-                    Change("scalars", name, f"is {other!r}", partial(_set, name, other))
-                    for other in dict.fromkeys(others)
-                    if other != value
-                    and not (
-                        type(other) is int
-                        and other < 0 <= value
-                        and not name.endswith(("dim", "axis"))
-                    )
-                ]
+                others = other_values(name, value, self._runner.pair.plain)
+                yield [Change("scalars", name, f"is {x!r}", partial(_set, name, x)) for x in others]
+        optional = [name for name in self._runner.signature.optional if name in call.tensors]
+        yield [Change("shapes", name, "is None", partial(_set, name, None)) for name in optional]
 
     def _variations(self, name: str, call: Call, rng: Random) -> dict[str, Callable[[], Any]]:
         character, x = self._characters.of[name], call.tensors[name].values

@@ -60,8 +60,8 @@ class Characters:
             return mask
         if not dtype:
             return self._integers(name, x)
-        is_count = is_whole(x) and np.isfinite(x).all() and x.min() < x.max() and dtype.bits > 8
-        if is_count and not tensor.has_gradient and Integers(x, 0, 0, None, False).is_run:
+        is_count = is_whole(x) and np.isfinite(x).all() and not tensor.has_gradient
+        if is_count and ("step" in name or Integers(x, 0, 0, None, False).is_run):
             return Integers(x, int(x.min()), int(x.max()), None, False)
         reals = Reals.of(x, dtype, is_free=name in self._free)
         if ends := self._contract.ranges.get(name):  # they are clipped to it later

@@ -124,6 +124,13 @@ class Integers:
         if self.is_run and (not self.is_offsets or self.limit is None):
             yield "starts at 3", x + 3
             yield "starts at 5000", x + 5000
+            if x.ndim > 1:
+                yield (
+                    "starts elsewhere in each row",
+                    x + np.arange(x.size).reshape(x.shape) // x.shape[-1] % 5,
+                )
+            if self.limit is None or self.limit > x.shape[-1]:
+                yield "skips ahead midway", x + 2 * (np.arange(x.shape[-1]) > x.shape[-1] // 2)
         elif self.is_offsets:
             yield "has an empty segment", np.where(np.arange(x.size) == min(1, x.size - 2), 0, x)
         elif self.is_counts:
@@ -133,12 +140,17 @@ class Integers:
             )
             yield "puts all in one group", np.where(np.arange(x.size) == x.size - 1, x.sum(), 0)
         elif not (self.is_permutation or self.must_differ):
+            if self.example.min() == self.example.max():
+                steps = rng.integers(1, 4, x.shape) * (
+                    -1 if self.example.max() == self.limit else 1
+                )
+                yield "differs by 1 to 3", np.minimum(x + steps, top if self.limit else x + 3)
             few = rng.choice(flat[:3], x.shape)
             yield "has repeated entries", np.sort(few) if self.is_sorted else few
             yield "is at its largest throughout", np.full_like(x, top)
             yield "is at its smallest throughout", np.full_like(x, min(self.lowest, top))
             if self.lowest > 0 or self.limit is None:  # lengths and positions end within a tile
-                round_ = 2 ** np.log2(np.maximum(x, 1)).astype(x.dtype)
+                round_ = 2 ** np.log2(np.maximum(x, 1)).astype(int)
                 yield "holds powers of two", np.where(x > 0, round_, x)
                 yield "holds powers of two plus 1", np.where(x > 0, np.minimum(round_ + 1, top), x)
             if self.lowest == 1 and self.highest == self.limit:
