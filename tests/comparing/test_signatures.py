@@ -283,7 +283,7 @@ def test_the_assertion_and_the_files(tmp_path):
     kernel.__name__ = "<b>kernel"
     files = {"json": tmp_path / "r.json", "html": tmp_path / "r.html"}
     with pytest.raises(
-        AssertionError, match="float32, result: .* in the last 4 of 100 rows"
+        AssertionError, match=r"float32, result: .* in the last 4 of 100 rows"
     ) as caught:
         verify.assert_matches(kernel, torch.clone, (normal(100, 3),), search=False, **files)
     (finding,) = json.loads(files["json"].read_text())["findings"]

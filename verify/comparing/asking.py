@@ -98,16 +98,14 @@ class Plain:
     @property
     def scatters(self) -> bool:
         """Whether it stores by index, where the outcome of a repeated index is not defined."""
-        slots = self._example.tape.slots
-        stores = (step for step in self._steps if step.name in _OVERWRITING)
-        return any(
-            slots[i].dtype is None and i not in self._masks()
-            for s in stores
-            for i in s.operands[1:]
-        )
-
-    def _masks(self) -> set[int]:
-        return {slot for slot, x in self._example.tape.given.items() if x.dtype == bool}
+        tape = self._example.tape
+        masks = {slot for slot, x in tape.given.items() if x.dtype == bool}
+        for step in self._steps:
+            if step.name in _OVERWRITING and tape.slots[step.operands[-1]].shape:
+                indices = step.operands[1:-1]  # between the target and what is stored
+                if any(tape.slots[i].dtype is None and i not in masks for i in indices):
+                    return True
+        return False
 
     def _scalars(self, step: Step) -> list[float]:
         given = (self._example.tape.given.get(slot) for slot in step.operands)

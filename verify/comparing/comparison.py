@@ -213,6 +213,7 @@ class Comparison:
         )
         if found:
             self._report(Shrinker(variants, *found, search.base).shrunk(), found[1], example)
+            self._notes.append("The search stops at a failure. Run it again after the repair.")
         else:
             self._coverage.notes += variants.untried()
 

@@ -204,6 +204,8 @@ class Script:
             lines.append("torch.manual_seed(0)")
             arguments = "(*arguments)" if self._maker else "()"
         lines.append(f"kernel = {loaded(self._kernel, lines)}{arguments}")
+        if lines[-1].startswith("kernel = f") and lines[-2].startswith("f = "):
+            lines[-2:] = [f"kernel = {lines[-2].removeprefix('f = ')}{arguments}"]
         if "unpacked(" in text:
             lines += ["import base64, zlib", _UNPACKED]
         if "laid_out(" in text:

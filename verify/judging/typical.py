@@ -111,7 +111,7 @@ class Spread(NamedTuple):
         """An error within `sure` always passes, and one within `sure + leeway` at most warns.
 
         So does one that passes with the spread widened by a quarter of a rounding of its row, which
-        has `row` entries, or by `least`. Otherwise the tail of a function would fail against itself.
+        has `row` entries, or by `least`. Otherwise a function's tail would fail against itself.
         """
         rows = rms(truth.reshape(len(truth), -1, row))
         rows = np.repeat(np.where(rows > 0, rows, rms(truth)[:, None]), row, axis=-1)

@@ -157,7 +157,7 @@ def loaded(function: Function | None, lines: list[str]) -> str:
     else:
         place, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
         if place == "__main__" or getattr(sys.modules.get(place), name, None) is not function:
-            lines.append("# f is the function under audit")
+            lines.append("# f is your function")
             return "f"
     if not is_file(place) and _is_name(place) and _is_name(name):
         lines.append(f"import {place}")

@@ -60,6 +60,10 @@ def sizes_of(chosen: Mapping[Dimension, int]) -> dict[Axis, int]:
     return {axis: n for dimension in ordered for axis, n in dimension.at(chosen[dimension]).items()}
 
 
+def _has_tensor(axes: Axes) -> bool:
+    return any(axis != SCALAR for _, axis in axes)
+
+
 class Finder:
     """`held` names the tensors whose shapes cannot change."""
 
@@ -113,8 +117,7 @@ class Finder:
 
     def _doubles(self, axes: Axes) -> bool:
         dimension = self._dimension(axes)
-        is_real = any(axis != SCALAR for _, axis in axes)
-        return is_real and self._takes(dimension.at(2 * self._now(dimension)))
+        return _has_tensor(axes) and self._takes(dimension.at(2 * self._now(dimension)))
 
     def has_ignored_excess(self, call: Call) -> bool:
         """Whether an axis outgrew those of its size, and the plain function just drops the rest."""
@@ -181,48 +184,45 @@ class Finder:
         """Those that can change, and sizes for them at which a call is not too large."""
         if self._example.entries > _LARGE:
             self._cut_down()
-        whole: list[Axes] = []
-        splits: list[tuple[Axes, Axes]] = []
-        for atoms in self._classes(self._atoms):
-            least = self._least_sets(atoms, self._doubles)
-            rest = frozenset[Axis]().union(*atoms).difference(*least)
-            aligned = sorted(self._aligned(atoms), key=len, reverse=True)
-            for axes in [*aligned, *(part | rest for part in least), rest.union(*least)]:
-                parts = [part for part in least if part & axes]
-                is_new = not any(axes & known for known in whole) and axes not in least
-                is_joint = axes & rest or (axes in aligned and len(parts) > 1)
-                if (
-                    is_new
-                    and is_joint
-                    and parts
-                    and all(p <= axes for p in parts)
-                    and self._doubles(axes)
-                ):
-                    whole.append(axes)
-                    splits += [
-                        (p, axes - p)
-                        for p in (*parts, axes & rest)
-                        if p and self._sizes[min(p)] > 1
-                    ]
-            whole += [part for part in least if not any(part & known for known in whole)]
-        # What is left may be tied to axes of another size, as a table to half of a width.
-        left = [atom for atom in self._atoms if not any(atom & known for known in whole)]
-        left = [atom for atom in left if self._sizes[min(atom)] > 1]
-        whole += self._least_sets(left, self._doubles) if len(self._classes(left)) > 1 else []
-        for atoms in self._classes([a for a in left if not any(a & known for known in whole)]):
-            axes = frozenset[Axis]().union(*atoms)
-            axes = frozenset(axis for axis in axes if axis[1] != SCALAR)
-            joined = next((known for known in whole if axes and self._doubles(known | axes)), None)
-            whole = [known | axes if known is joined else known for known in whole]
-        whole += self._shared_heads(whole)
-        found = [self._stepped(self._dimension(axes)) for axes in whole]
+        parts = dict(pair for atoms in self._classes(self._atoms) for pair in self._equal(atoms))
+        whole = self._with_unequal(list(parts))
+        found = [self._stepped(self._dimension(axes)) for axes in whole + self._shared_heads(whole)]
         start = {dimension: self._now(dimension) for dimension in found}
         found += [
-            replace(self._stepped(self._dimension(axes)), others=tuple(sorted(others)))
-            for axes, others in splits
-            if others and any(axis != SCALAR for _, axis in axes)
+            replace(self._stepped(self._dimension(part)), others=tuple(sorted(axes - part)))
+            for axes, own in parts.items()
+            for part in own
+            if _has_tensor(part) and part != axes and self._sizes[min(part)] > 1
         ]
         return sorted(found, key=self._place), start
+
+    def _equal(self, atoms: list[Axes]) -> Iterator[tuple[Axes, list[Axes]]]:
+        """Among axes of one size, each set that is a dimension, with the parts that it splits into.
+
+        Sets that can change alone are still one dimension if they are aligned, as queries and keys
+        are. Axes that cannot change alone join a set with which they can.
+        """
+        least = self._least_sets(atoms, self._doubles)
+        rest = frozenset[Axis]().union(*atoms).difference(*least)
+        aligned, taken = sorted(self._aligned(atoms), key=len, reverse=True), frozenset[Axis]()
+        for axes in [*aligned, *(part | rest for part in least), rest.union(*least)]:
+            parts = [part for part in least if part & axes]
+            is_joint = axes & rest or (axes in aligned and len(parts) > 1)
+            is_union = parts and all(part <= axes for part in parts)
+            if is_joint and is_union and not axes & taken and self._doubles(axes):
+                taken |= axes
+                yield axes, [*parts, axes & rest]
+        yield from ((part, []) for part in least if not part & taken)
+
+    def _with_unequal(self, whole: list[Axes]) -> list[Axes]:
+        """The other axes may be tied to some of another size, as a table is to half of a width."""
+        left = [a for a in self._atoms if self._sizes[min(a)] > 1 and not any(a & w for w in whole)]
+        whole += self._least_sets(left, self._doubles) if len(self._classes(left)) > 1 else []
+        left = [atom for atom in left if _has_tensor(atom) and not any(atom & w for w in whole)]
+        for axes in (frozenset[Axis]().union(*atoms) for atoms in self._classes(left)):
+            joined = next((known for known in whole if self._doubles(known | axes)), None)
+            whole = [known | axes if known is joined else known for known in whole]
+        return whole
 
     def _shared_heads(self, known: list[Axes]) -> list[Axes]:
         """Axes of size 1 that can grow while the results keep their shapes, as one key head can."""
