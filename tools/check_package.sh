@@ -12,6 +12,12 @@ import numpy as np
 
 def naive(x):
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+def stable(x):
+    return naive(x - x.max(-1, keepdims=True))
+
+def get_inputs():
+    return [np.linspace(-2, 2, 32, dtype="float32").reshape(4, 8)]
 PYTHON
 
 use() {
@@ -21,6 +27,10 @@ use() {
     "$1/bin/dlverify" audit softmax kernel.py:naive > audit.txt || status=$?
     test "$status" -eq 1
     grep "^FAIL:" audit.txt
+    status=0
+    "$1/bin/dlverify" compare kernel.py:naive kernel.py:stable > compare.txt || status=$?
+    test "$status" -eq 1
+    grep "^FAIL:" compare.txt
 }
 
 "${PYTHON:-python3}" -m venv wheel

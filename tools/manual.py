@@ -100,7 +100,8 @@ def references() -> Iterator[str]:
     callables = sorted((item for item in _public(reference) if callable(item[1])), key=home)
     for module, group in groupby(callables, home):
         items = list(group)
-        yield f"### {module.partition('.')[2]}\n"
+        chapter, topic = module.replace("_", " ").split(".")[1:]
+        yield f"### {chapter.capitalize()}: {topic.strip()}\n"
         yield f"{_summary(inspect.getmodule(items[0][1]))}\n"
         yield from (f"- `{_signature(name, value)}`: {_summary(value)}" for name, value in items)
         yield ""

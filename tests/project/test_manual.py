@@ -64,7 +64,9 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 
 TRANSCRIPTS = [
-    block for name in ("README.md", "docs/auditing.md") for block in blocks(ROOT / name, "console")
+    block
+    for name in ("README.md", "docs/auditing.md", "docs/comparing.md")
+    for block in blocks(ROOT / name, "console")
 ]
 
 
@@ -73,7 +75,7 @@ def test_transcripts(transcript, monkeypatch):
     """Digits in the last place depend on the platform's exp, so numbers are not compared."""
     monkeypatch.chdir(ROOT)
     command, _, shown = transcript.partition("\n")
-    for library in re.findall(r" (scipy|torch|jax)\b", command):
+    for library in re.findall(r"[ (](scipy|torch|jax)\b", transcript):
         pytest.importorskip(library)
     printed = CliRunner().invoke(main, shlex.split(command)[2:]).output
     shown, printed = (re.sub(r"-?\d[\d.,]*(e[-+]?\d+)?", "0", text) for text in (shown, printed))
