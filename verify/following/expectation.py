@@ -18,6 +18,8 @@ TIE_GAIN, FEWEST_TIE_ROUNDS, MOST_TIE_ROUNDS = 5, 2, 10
 """A failure is looked at again in rounds of `RUNS`, with 5 times the noise. A tie that a sound
 kernel could tip then falls the other way in about 4 runs of 10. What is smooth moves by about 12
 spreads, which is within the limit anyway."""
+_MOST_USUAL = 8
+"""In roundings of a tensor's size. A larger median spread comes from ties, and excuses no more."""
 _BLOCK = 2**16
 """A tensor is judged in blocks of whole rows, of about this many entries."""
 
@@ -188,7 +190,9 @@ class Expectation:
                 spread = _covering(spread, true, known, reach, held, _row(truth))
                 sure = np.full((1, 1), held.floor)
                 # Where terms cancel by chance, another sound method errs as in any other entry.
-                least = float(np.median(spread.entries[0, :: 1 + true.size // 999])) / 4
+                sample = slice(None, None, 1 + true.size // 999)
+                most = _MOST_USUAL * held.unit_roundoff * rms(true[0, sample])[0]
+                least = float(min(np.median(spread.entries[0, sample]), most)) / 4
                 part = errors[None, block]
                 parts.append(spread.limits(held, true, part, sure, 0 * sure, _row(truth), least))
             tables = zip(*parts, strict=True) if parts else [[truth]] * 3

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -106,7 +107,8 @@ def _filled(blank: Any, tensors: Iterator[Any], scalars: Iterator[Any], wide: bo
         return type(blank)(_filled(item, tensors, scalars, wide) for item in blank)
     if blank is _TENSOR or blank is _SCALAR:
         return next(tensors if blank is _TENSOR else scalars)
-    if wide and isinstance(blank, np.dtype | type | str) and format_of(blank):
+    is_code = isinstance(blank, str) and re.fullmatch(r"[<=]?[fc]\d+|half|single", blank)
+    if wide and (is_code or (isinstance(blank, np.dtype | type | str) and format_of(blank))):
         return widened(np.zeros(0, blank)).dtype
     return blank
 
