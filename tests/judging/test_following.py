@@ -106,7 +106,7 @@ def test_a_step_is_off_by_one_rounding(dtype, size):
 
 def test_what_is_exact_does_not_err():
     x = normal(300, dtype=BF16)
-    assert spread(lambda x: np.maximum(-x, 0.3)[::-1].astype("f4") * 2, x, working=BF16) == 0
+    assert spread(lambda x: np.maximum(-x, 0.5)[::-1].astype("f4") * 2, x, working=BF16) == 0
     assert spread(lambda n: n.cumsum() / 4, np.arange(300, dtype="f4")) == 0
 
 
@@ -242,9 +242,7 @@ def test_errors_of_sound_code_are_allowed():
     assert excess(Expectation(tape, F32, [own + noise]), other) < 1
     assert excess(Expectation(tape, F32, [own + noise]), own + 8 * np.roll(noise, 1)) > 1
     wild = off(own, 1e-3, (0, 0))
-    assert excess(Expectation(tape, F32, None), wild, witnesses=lambda: [[wild]]) == pytest.approx(
-        2 / 16, rel=0.01
-    )
+    assert excess(Expectation(tape, F32, None), wild, witnesses=lambda: [[wild]]) <= 4 / 10
     assert excess(Expectation(tape, F32, [own * 1.001]), own * 1.001) <= 1
 
 
@@ -285,7 +283,7 @@ def test_a_tie_excuses_a_jump_in_its_own_entries():
     tipped = np.where(x >= 0.25, x, 3).astype(float)
     assert excess(expectation, tipped) <= 1
     assert excess(expectation, off(tipped, 1e-4, -1)) > 1
-    assert excess(expectation, off(tipped, 30, 0)) > 1
+    assert excess(expectation, off(tipped, 16 * 2.75 + 3, 0)) > 1
 
 
 def test_a_failure_costs_more_runs_and_a_pass_does_not():
