@@ -215,7 +215,7 @@ def test_a_number_read_from_a_tensor_keeps_its_rounding():
         (lambda x: x.exp()[None], "wrong-shape", "fail"),
         (lambda x: (x.exp(), x), "wrong-shape", "fail"),
         (lambda x: x.exp().half(), "wrong-dtype", "fail"),
-        (lambda x: x.exp().double(), "wrong-dtype", "warn"),
+        (lambda x: x.exp().double(), "wrong-dtype", "fail"),
         (lambda x: x.exp_().clone(), "changed-input", "fail"),
         (torch.empty_like, "nan", "fail"),
         (lambda x: x.view(7), "exception", "fail"),
@@ -224,6 +224,45 @@ def test_a_number_read_from_a_tensor_keeps_its_rounding():
 def test_results_that_do_not_fit(kernel, kind, verdict):
     (finding,) = once(kernel, torch.exp, normal(3)).findings
     assert (finding.kind, finding.verdict) == (kind, verdict)
+
+
+def test_a_result_in_the_examples_dtype_only_warns():
+    x = normal(64, dtype=torch.bfloat16)
+    (finding,) = once(torch.exp, lambda x: x.float().exp(), x).findings
+    assert (finding.kind, finding.verdict) == ("wrong-dtype", "warn")
+    assert once(lambda x: x.exp() * 1.1, lambda x: x.float().exp(), x).verdict == "fail"
+
+
+def test_a_fault_of_the_device_is_no_refusal():
+    def kernel(x):
+        if len(x) != 4:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return -x
+
+    assert [f.kind for f in verify.compare(kernel, torch.neg, (normal(4),)).findings] == ["crash"]
+
+
+def test_questions_to_a_plain_function_that_names_a_gpu_stay_on_the_cpu():
+    from verify.comparing.runners.torch import _OnCpu
+
+    with _OnCpu():
+        assert (torch.ones(2, device="cuda") + torch.ones(2).cuda().to("cuda:1")).tolist() == [2, 2]
+
+
+def test_an_ignored_dropout_fails():
+    def plain(x, p=0.0):
+        return F.dropout(x, p)
+
+    (finding,) = verify.compare(lambda x, p=0.0: x.clone(), plain, (normal(64),)).findings
+    assert finding.when.startswith("p is 0.1") and "ignores or caches" in finding.when
+
+
+def test_parameters_may_be_stepped_under_no_grad():
+    def step(p, g):
+        p.sub_(g)
+
+    with torch.no_grad():
+        assert once(step, step, torch.nn.Parameter(normal(4)), normal(4, seed=1)).verdict == "pass"
 
 
 def test_garbage_limits_judge_nothing():

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from types import NoneType
 from typing import Any, Literal, Self
 
@@ -51,13 +52,22 @@ class Tensor:
             # Most formats of 8 bits have no infinity.
             most = dtype.largest if dtype.bits == 8 else np.inf
             values = dtype.round(np.clip(values, -most, most))
-        same = values.shape == self.shape and self.placement and all(self.placement[0])
+        same = values.shape == self.shape and self.placement and not self._overlaps()
         return replace(
             self,
             values=values.astype(self.values.dtype, copy=False),
             order=self.order if values.ndim == self.values.ndim else (),
             placement=self.placement if same else None,
         )
+
+    def _overlaps(self) -> bool:
+        """Whether entries may share memory, as those of an expanded tensor do."""
+        assert self.placement
+        axes = sorted(
+            (abs(s), n) for s, n in zip(self.placement[0], self.shape, strict=True) if n > 1
+        )
+        reaches = accumulate((stride * (size - 1) for stride, size in axes), initial=0)
+        return any(stride <= reach for (stride, _), reach in zip(axes, reaches, strict=False))
 
     @cached_property
     def dense(self) -> Array:

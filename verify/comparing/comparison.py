@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -22,7 +23,7 @@ from verify.comparing.trials import NARROW, Trial, Trials, Watch
 from verify.comparing.variants import Variant, Variants
 from verify.dtypes import FORMATS, Dtype
 from verify.errors import UsageError
-from verify.findings import FATAL, AuditResult
+from verify.findings import AuditResult
 from verify.following.expectation import Expectation
 
 Example = tuple[tuple[Any, ...], Mapping[str, Any]]
@@ -145,7 +146,8 @@ class Comparison:
             self._coverage = self._coverages.setdefault(dtype.name, Coverage(dtype.name))
             self._coverage.add(trial)
             self._notes += trial.followed.notes
-            self._examine(trial)
+            with warnings.catch_warnings(action="ignore"):  # odd calls draw many
+                self._examine(trial)
             self._done += self._share
             self._on_progress(self._done)
 
@@ -168,7 +170,7 @@ class Comparison:
         runner = self._runner
         wanted = [name for name, tensor in call.tensors.items() if tensor.has_gradient]
         is_unasked = bool(wanted) and self._pair.gradients is True
-        is_unasked &= runner.framework == "jax" or set(wanted) <= runner.owned
+        is_unasked &= not runner.asks_for_gradients or set(wanted) <= runner.owned
         try:
             followed, expectation = self._follow(call, dtype)
         except UsageError as error:
@@ -223,11 +225,12 @@ class Comparison:
         """The first wide failure, or else the first narrow one."""
         narrow = None
         stages, allowed = search.stages(), variants.spent
-        started, seconds, cut = time.monotonic(), 0.0, dict[str, list[str]]()
+        started, cut = time.monotonic(), dict[str, list[str]]()
+        seconds = self._settings.time_limit / 4  # first calls may compile
         for number, (name, share, stage) in enumerate(stages):
             # A stage leaves what it does not use to the next, but takes nothing from it.
             allowed = max(allowed, variants.spent) + int(share * WORK)
-            seconds += share * self._settings.time_limit
+            seconds += share * self._settings.time_limit * 3 / 4
             steps, trial = stage(), None
             while True:
                 try:
@@ -262,7 +265,6 @@ class Comparison:
         trial, coverage = shrunk.trial, self._coverage
         told = {(finding.verdict, finding.kind, finding.check) for finding in coverage.findings}
         script = Script(self._runner, self._names.source, self._names.maker)
-        has_memory = bool(trial.other and trial.failure) and self._has_memory(shrunk)
         for fault in trial.faults:
             twin = next(
                 (f for f in first.faults if f.label == fault.label and first is not trial), None
@@ -273,7 +275,7 @@ class Comparison:
                 coverage.dtype,
                 self._names.plain,
                 example_of(first, twin) if twin and twin.excess > fault.excess else None,
-                when=when(shrunk, example.call, has_memory),
+                when=when(shrunk, example.call),
                 call=outline(trial.call, self._runner.signature.defaults),
                 along=sized(shrunk.along, example.call, "n") if shrunk.along else None,
                 curve=tuple(sorted(shrunk.curve.items())),
@@ -286,17 +288,3 @@ class Comparison:
                 coverage.findings.append(
                     replace(finding, reproducer=script.of(trial, fault, finding))
                 )
-
-    def _has_memory(self, shrunk: Shrunk) -> bool:
-        """Whether the kernel gives what it gave for the earlier call, with its other scalars."""
-        trial = shrunk.trial
-        if not trial.other or not trial.failure or trial.failure.kind in FATAL:
-            return False
-        earlier = self._runner.follow(trial.other[1])
-        again = self._trials.run(Trial(trial.other[1], earlier), self._trials.expect(earlier), {})
-        label = trial.failure.label
-        return (
-            label in again.got
-            and label in trial.got
-            and np.array_equal(again.got[label][0], trial.got[label][0])
-        )

@@ -75,7 +75,7 @@ def _partner(split: Dimension, shrunk: Shrunk) -> str:
     return f"{name} with {size_in(shrunk.trial.call, (name, axis))}"
 
 
-def when(shrunk: Shrunk, example: Call, has_memory: bool) -> str:
+def when(shrunk: Shrunk, example: Call) -> str:
     variant = shrunk.variant
     parts = [
         sized(d, example, variant.size(d))
@@ -84,15 +84,14 @@ def when(shrunk: Shrunk, example: Call, has_memory: bool) -> str:
     ]
     parts += map(str, variant.changes)
     parts += [_HISTORIES[variant.history]] if variant.history else []
-    if has_memory and not variant.history:
-        names = [change.name for change in variant.changes if change.group == "scalars"]
-        parts.append(f"it follows a call with another {listing(names)}, whose result it repeats")
     if not parts:
         return (
             "on the example as given."
             if not variant.seed
             else "with other values like those of the example."
         )
+    if shrunk.trial.repeats and variant.has("scalars") and not variant.history:
+        return f"{listing(parts)}. Its results do not change, so it ignores or caches that."
     right = [str(size) for size, excess in sorted(shrunk.curve.items()) if excess <= 1]
     return f"{listing(parts)}." + f" It is right at {listing(right)}." * bool(
         right and shrunk.needed

@@ -39,6 +39,7 @@ class Script:
     def __init__(self, runner: Runner, kernel: Any, maker: str | None) -> None:
         self._runner, self._kernel, self._maker = runner, kernel, maker
         self._framework = runner.framework
+        self._objects: set[str] = set()
 
     def _tensor(self, tensor: Tensor, *, with_gradient: bool = True) -> str:
         x, dtype = tensor.values, tensor.format
@@ -71,15 +72,14 @@ class Script:
             leaf = call.leaves[name]
             return _variable(name) if isinstance(leaf, Tensor) else _number(leaf)
         if (found := parts(value, name)) is None:
-            is_plain = value is None or repr(value).startswith("torch.")
-            return repr(value) if is_plain else _variable(name)
+            if value is None or isinstance(value, np.generic) or repr(value).startswith("torch."):
+                return repr(value)
+            self._objects.add(_variable(name))
+            return _variable(name)
         items = {key: self._argument(item, inner, call) for key, inner, item in found}
         if isinstance(value, list | tuple):
-            return (
-                ("[{}]" if isinstance(value, list) else "({},)").format(", ".join(items.values()))
-                if items
-                else repr(value)
-            )
+            listed = "".join(f"{item}, " for item in items.values()).rstrip()
+            return f"[{listed}]" if isinstance(value, list) else f"({listed})"
         return "{" + ", ".join(f"{key!r}: {item}" for key, item in items.items()) + "}"
 
     def _call(self, call: Call) -> str:
@@ -206,6 +206,9 @@ class Script:
         lines.append(f"kernel = {loaded(self._kernel, lines)}{arguments}")
         if lines[-1].startswith("kernel = f") and lines[-2].startswith("f = "):
             lines[-2:] = [f"kernel = {lines[-2].removeprefix('f = ')}{arguments}"]
+        lines += [
+            f"# {name} is your own object, with the tensors below" for name in sorted(self._objects)
+        ]
         if "unpacked(" in text:
             lines += ["import base64, zlib", _UNPACKED]
         if "laid_out(" in text:

@@ -197,24 +197,16 @@ class Search:
         one_sign = self._together(lists, "is shifted by +")
         one_sign += tuple(c for own in lists for c in own if c.text == "is 1 throughout")
         # For each: the longest variant so far, its work and the power by which that grows.
-        reached = {
-            d: (self._short(d).at(d, d.nearest(64)), 0.0, 0.0)
-            for d in self._whole
-            if d not in self._windows
-        }
-        reached = {
-            d: (short, min(self._work(short), self._base_work * 4), 1.0)
-            for d, (short, _, _) in reached.items()
-        }
-        rooms = {dimension: self._room(dimension) for dimension in reached}
+        reached, rooms = {}, {}
+        for dimension in (d for d in self._whole if d not in self._windows):
+            short = self._short(dimension).at(dimension, dimension.nearest(64))
+            reached[dimension] = short, min(self._work(short), self._base_work * 4), 1.0
+            rooms[dimension] = self._room(dimension)
         for size in (*(_LONG[1::2] if self._is_compiled else _LONG), 0):
             for dimension, (last, work, power) in list(reached.items()):
                 longer = last.at(dimension, dimension.nearest(size))
-                longer = (
-                    longer.at(room, room.nearest(size + 8))
-                    if (room := rooms[dimension])
-                    else longer
-                )
+                if room := rooms[dimension]:
+                    longer = longer.at(room, room.nearest(size + 8))
                 growth = longer.size(dimension) / last.size(dimension)
                 trial = (yield longer) if size and work * growth**power <= LARGEST_CALL else None
                 if trial and not trial.refusal:

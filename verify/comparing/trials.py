@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -22,6 +22,14 @@ NARROW = 4
 """Over the limit by less, an error may come from a sound method that is unlike the plain one."""
 _METHODS_DIFFER = 256
 """In 32 bits or more, a narrow error of at most this many roundings of the largest entry warns."""
+
+_DEVICE_FAULTS = (
+    "illegal memory access",
+    "illegal instruction",
+    "misaligned address",
+    "launch failure",
+)
+"""A GPU's crashes arrive as exceptions."""
 
 History = Literal["after", "refilled", "interleaved"]
 Watch = Callable[[], AbstractContextManager[Any]]
@@ -45,7 +53,8 @@ class Fault:
 class Trial:
     """`refusal` is the exception that the kernel raised, as a fault.
 
-    `own` has the kernel's label for each result, and `inert` those with no backward pass.
+    `own` has the kernel's label for each result, and `inert` those with no backward pass. It
+    `repeats` if its results are those of the other call, which came before.
     """
 
     call: Call
@@ -59,6 +68,7 @@ class Trial:
     refusal: Fault | None = None
     own: dict[str, str] = field(default_factory=dict)
     inert: list[str] = field(default_factory=list)
+    repeats: bool = False
     draws_differ: bool = False
     seconds: float = 0
 
@@ -83,7 +93,7 @@ class Trials:
     ) -> Trial:
         """With the `usual` relative errors, what is plainly right is not judged in detail."""
         started = time.monotonic()
-        outputs = self._called(trial)
+        outputs = self.called(trial)
         trial.seconds = time.monotonic() - started
         labels = list(trial.followed.outputs)
         for label, value in outputs.items():
@@ -105,29 +115,38 @@ class Trials:
             trial.faults[:0] = [f for k, j in trial.judged.items() if (f := _fault(k, j))]
         return trial
 
-    def _called(self, trial: Trial) -> dict[str, Value]:
+    def called(self, trial: Trial) -> dict[str, Value]:
+        """The kernel's outputs. What it did wrong in other ways goes in the trial."""
         runner, call, outputs = self._runner, trial.call, {}
         passed, stage = runner.natives(call, placed=True), "result"
         kernel = partial(runner.call, runner.pair.kernel)
         history, other = trial.other or ("", call)
+        before: dict[str, Value] = {}
         try:
             with self._watch(), runner.running(call):
                 if history in ("after", "refilled"):
                     earlier = runner.natives(other, placed=True)
-                    kernel(earlier, other).read()
+                    before = kernel(earlier, other).read()
                 if history == "refilled":
                     passed |= {k: runner.refill(earlier[k], t) for k, t in call.tensors.items()}
                 outcome = kernel(passed, call)
                 if history == "interleaved":
                     kernel(runner.natives(other, placed=True), other).read()
                 outputs = self._results(trial, outcome)
+                trial.repeats = bool(before) and all(
+                    same(before[own].numbers, outputs[k].numbers) for k, own in trial.own.items()
+                )
                 stage = "gradient"
                 outputs |= self._gradients(trial, outcome, trial.followed.upstream)
         except NoAnswer as error:
             trial.faults.append(Fault(stage, error.kind, str(error), traceback=error.traceback))
         except (Exception, SystemExit) as error:
             told = raised(error)
-            trial.refusal = Fault(stage, "exception", told["message"], traceback=told["traceback"])
+            fault = Fault(stage, told["kind"], told["message"], traceback=told["traceback"])
+            if fault.kind == "crash" or any(words in fault.text for words in _DEVICE_FAULTS):
+                trial.faults.append(replace(fault, kind="crash"))
+            else:
+                trial.refusal = fault
         else:
             trial.draws_differ = outcome.random_state != trial.followed.random_state
             for name, tensor in call.tensors.items():
@@ -198,10 +217,11 @@ class Trials:
             return Fault(label, "wrong-dtype", text)
         if not (value.dtype and plain.dtype) or ours is theirs:
             return None
-        if ours and theirs and ours.bits < theirs.bits and ours is followed.working:
-            return None  # a reference often leaves its result in a wider dtype
-        is_wider = ours and theirs and ours.bits > theirs.bits > 8
-        return Fault(label, "wrong-dtype", text, "warn" if is_wider else "fail")
+        # A reference is often left in a wider dtype than the example's.
+        is_narrower = ours and theirs and ours.bits < theirs.bits
+        if ours and theirs and is_narrower and ours.unit_roundoff <= followed.working.unit_roundoff:
+            return None if theirs.bits == 64 else Fault(label, "wrong-dtype", text, "warn")
+        return Fault(label, "wrong-dtype", text)
 
     def _witnesses(self, trial: Trial) -> Iterator[list[np.ndarray]]:
         """The plain function as it really runs, and with float32 scalars, as a kernel has them."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
 from verify.comparing.asking import Plain
-from verify.comparing.calls import Call
+from verify.comparing.calls import Call, Tensor
 from verify.comparing.contract import Contract
-from verify.comparing.runners.base import Runner
+from verify.comparing.runners.base import Followed, Runner, same
 from verify.comparing.trials import NARROW, Fault, History, Trial, Trials
 from verify.comparing.varying.changes import BROADCAST, Change
 from verify.comparing.varying.characters import SCALAR, Characters
@@ -18,9 +19,11 @@ from verify.comparing.varying.reals import Reals
 from verify.findings import FATAL
 from verify.judging.typical import rms
 
+_UNUSUAL = 2 * NARROW
+"""With unusual values, sound methods differ more. An error under this many limits only warns."""
 LARGEST_CALL = 12 * 10**6
-_CALL_COST = 3
-"""In replays: recording the plain function, running the kernel and judging."""
+_CALL_COST = 4
+"""In replays: recording the plain function, the truth, running the kernel and judging."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Variants:
         self.characters = Characters(example.call, self.plain, contract, seed)
         self._finder = Finder(self.characters, self.plain, contract, runner.owned)
         self.dimensions, self.modest = self._finder.dimensions()
+        self._has_own_draws, self._expect = False, lru_cache(1)(trials.expect)
+        self._last: tuple[Call, Followed] | None = None
         self.spent, self.example_work = 0, example.followed.tape.work
         self._usual = {
             label: _share(judged.assessment.error, judged.assessment.truth)
@@ -78,16 +83,26 @@ class Variants:
         for clamps in (False, True)[: 1 + has_integers]:
             try:
                 call = self.call(variant, clamps=clamps)
-                trial = Trial(call, self._runner.follow(call), self._other(variant, clamps))
+                trial = Trial(call, self._followed(call), self._other(variant, clamps))
             except Exception:
                 continue
-            self.spent += (work := trial.followed.tape.work) * _CALL_COST
-            if work > max(4 * LARGEST_CALL, 2 * self.example_work):
+            if trial.followed.tape.work > max(4 * LARGEST_CALL, 2 * self.example_work):
                 return None
             if not variant.has("shapes") and self.plain.broadcasts_anew(trial.followed):
                 return None
             return trial
         return None
+
+    def _followed(self, call: Call) -> Followed:
+        """A layout is the kernel's alone, so the last record may do."""
+        if self._last and _is_alike(call, self._last[0]):
+            self.spent += self._last[1].tape.work
+            return self._last[1]
+        self._runner.screen(call)
+        followed = self._runner.follow(call)
+        self.spent += followed.tape.work * _CALL_COST
+        self._last = call, followed
+        return followed
 
     def _other(self, variant: Variant, clamps: bool) -> tuple[History, Call] | None:
         """A changed scalar follows a call with the example's, in case something is cached."""
@@ -108,13 +123,14 @@ class Variants:
         """None if the variant is not meant. What is no fault of the kernel's is left out."""
         trial = self.prepared(variant)
         try:
-            expectation = self._trials.expect(trial.followed) if trial else None
+            expectation = self._expect(trial.followed) if trial else None
         except Exception:
             return None
         if not trial or not expectation or not expectation.is_defined:
             return None
+        tape, before = trial.followed.tape, trial.followed.tape.replays
         self._trials.run(trial, expectation, None if is_thorough else self._usual)
-        self.spent += trial.followed.tape.work * trial.followed.tape.replays
+        self.spent += tape.work * (tape.replays - before)
         if trial.failure and trial.failure.kind not in FATAL and not self._is_meant(variant, trial):
             return None
         weighed = (self._weighed(fault, variant) for fault in trial.faults)
@@ -123,7 +139,8 @@ class Variants:
 
     def _is_meant(self, variant: Variant, trial: Trial) -> bool:
         """These take several calls of the plain function, so they are asked only of a failure."""
-        if trial.followed.tape.draws and trial.draws_differ:
+        if trial.followed.tape.draws and trial.draws_differ and not trial.repeats:
+            self._has_own_draws = True
             return False
         call, example = trial.call, self._example.call
         is_column = any(tensor.shape[-1:] == (1,) for tensor in call.tensors.values())
@@ -168,7 +185,7 @@ class Variants:
             _is_scaled_down(variant) and _share(assessment.error, assessment.truth) > 1 / 4
         ):
             return replace(fault, verdict="warn", kind="relative-accuracy")
-        if fault.excess < NARROW and variant.has("values"):
+        if fault.excess < _UNUSUAL and variant.has("values"):
             return replace(fault, verdict="warn")
         return fault
 
@@ -188,6 +205,7 @@ class Variants:
         ]
         parts = [f"other sizes of {', '.join(held)}, as the plain function took none"] * bool(held)
         parts += [f"the other sign in {', '.join(one_sign)}"] * bool(one_sign)
+        parts += ["calls in which the kernel draws other random numbers"] * self._has_own_draws
         return [
             f"Not tried: {'; '.join([*parts, 'empty tensors', 'arguments with NaN or infinity'])}."
         ]
@@ -196,6 +214,16 @@ class Variants:
         """Whether two of three calls with other values fail."""
         again = (self.tried(replace(variant, seed=variant.seed + 7 * n)) for n in (1, 2, 3))
         return sum(bool(other and other.failure) for other in again) >= 2
+
+
+def _is_alike(call: Call, other: Call) -> bool:
+    def is_equal(a: object, b: object) -> bool:
+        if isinstance(a, Tensor) and isinstance(b, Tensor):
+            return a.has_gradient == b.has_gradient and same(a.values, b.values)
+        return a == b
+
+    leaves = call.leaves.values(), other.leaves.values()
+    return call.upstream == other.upstream and all(map(is_equal, *leaves))
 
 
 def _is_scaled_down(variant: Variant) -> bool:
@@ -208,7 +236,7 @@ def _is_notable(warning: Fault, variant: Variant) -> bool:
         return True
     if warning.kind == "relative-accuracy":
         return _is_scaled_down(variant) and warning.judged.excess > NARROW
-    return warning.excess > NARROW / 2
+    return warning.excess > NARROW
 
 
 def _share(error: np.ndarray, truth: np.ndarray) -> float:

@@ -58,7 +58,7 @@ class Outcome:
     random_state: Any = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Followed:
     """The plain function's `outputs`, in the order of the tape's. `forward` counts its steps."""
 
@@ -76,6 +76,8 @@ class Runner(ABC):
     framework: str
     has_layouts = True
     has_gradients = True
+    asks_for_gradients = False
+    """Whether an argument that has a gradient has one by the user's choice."""
 
     def __init__(self, pair: Pair, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         self.pair, self.library = pair, FRAMEWORKS[self.framework](pair.device)
@@ -132,6 +134,9 @@ class Runner(ABC):
 
     @abstractmethod
     def follow(self, call: Call) -> Followed: ...
+
+    def screen(self, call: Call) -> None:  # noqa: B027
+        """Raises if following the call could harm the device."""
 
     def memory_of(self, native: Any, tensor: Tensor) -> Array:
         """All of the memory that a placed tensor lies in."""

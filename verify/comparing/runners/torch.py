@@ -1,10 +1,12 @@
 """PyTorch: modules, autograd, random numbers and uninitialized memory."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
 
 from verify.comparing.calls import Call, Tensor, attributes
 from verify.comparing.runners.base import (
@@ -51,6 +53,18 @@ def _is_equal(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and a.dtype == b.dtype and torch.equal(a.cpu(), b.cpu()))
 
 
+class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
+    """Every tensor and device that a function is given is taken to be the CPU's."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def moved(x: Any) -> Any:
+            is_device = isinstance(x, torch.device) or (isinstance(x, str) and x[:4] == "cuda")
+            return x.cpu() if isinstance(x, torch.Tensor) else "cpu" if is_device else x
+
+        args, kwargs = tree_map(moved, (args, kwargs or {}))
+        return args[0] if func is torch.Tensor.cuda else func(*args, **kwargs)
+
+
 class TorchRunner(Runner):
     """Both modules are called with the plain one's parameters in the places of their own."""
 
@@ -58,6 +72,7 @@ class TorchRunner(Runner):
 
     def __init__(self, pair: Pair, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         super().__init__(pair, args, kwargs)
+        self.asks_for_gradients = torch.is_grad_enabled()
         kernel, plain = _state(pair.kernel), _state(pair.plain)
         matches = _matched(kernel, plain)
         label = {n: f"self.{n}" if n in self.originals else n for n in plain}
@@ -129,6 +144,15 @@ class TorchRunner(Runner):
                 yield
             finally:
                 torch._C._set_deterministic_algorithms(mode, warn_only=warns)
+
+    def glance(self, call: Call) -> list[Array]:
+        """On the CPU, since an index out of range would leave a GPU unusable."""
+        with _OnCpu() if self.device.type != "cpu" else nullcontext():
+            return super().glance(call)
+
+    def screen(self, call: Call) -> None:
+        if self.device.type != "cpu":
+            self.glance(call)
 
     def _generator(self) -> Any:
         if self.device.type == "cuda":

@@ -65,6 +65,7 @@ class Changes:
             return dict(character.variations(x, rng, self._scales))
         if isinstance(character, Mask):
             return {text: y.copy for text, y in character.variations(x, rng)}
+        x = x.astype(np.result_type(x, np.int64))  # so that no change overflows here
         found = dict(character.variations(x, self._characters.limit(name, call), rng))
         place = np.arange(x.size).reshape(x.shape)
         for marker in self._plain.markers(character.example):

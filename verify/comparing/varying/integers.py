@@ -155,5 +155,5 @@ class Integers:
                 yield "holds powers of two plus 1", np.where(x > 0, np.minimum(round_ + 1, top), x)
             if self.lowest == 1 and self.highest == self.limit:
                 yield "has a 0", np.where(np.arange(x.size).reshape(x.shape) == 0, 0, x)
-            if self.limit is None and self.lowest >= 0 and x.dtype.itemsize > 2:
+            if self.limit is None and self.lowest >= 0 and self.example.itemsize > 2:
                 yield "is 5000 larger", x + 5000
