@@ -5,7 +5,17 @@ import sys
 
 from benchmarks.timing import Comparison
 
-GROUPS = ("rows", "solvers", "fits", "marginals", "perceptron", "audit", "comparing", "commands")
+GROUPS = (
+    "rows",
+    "solvers",
+    "fits",
+    "marginals",
+    "perceptron",
+    "audit",
+    "comparing",
+    "trace",
+    "commands",
+)
 
 
 def row(result: Comparison) -> str:

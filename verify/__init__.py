@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from verify.api.claims import assert_holds
     from verify.api.comparisons import assert_matches, compare
     from verify.api.surveys import survey
+    from verify.api.traces import trace
     from verify.auditing.exchange.exporting import export
     from verify.errors import UsageError
     from verify.findings import Example, Finding, Section
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from verify.operations.operation import Bound, Domain, Invariant, Layout, Operation, Problems
     from verify.reports.audit import Report
     from verify.reports.survey import Survey
+    from verify.reports.trace import Trace
     from verify.suite.check import numerical_check
     from verify.suite.expect import expect, expect_close
     from verify.suite.gradients import GradientReport, check_gradient
@@ -42,6 +44,7 @@ __all__ = [
     "Report",
     "Section",
     "Survey",
+    "Trace",
     "UsageError",
     "assert_accurate",
     "assert_conforms",
@@ -57,6 +60,7 @@ __all__ = [
     "numerical_check",
     "strategies",
     "survey",
+    "trace",
 ]
 
 _HOMES = {
@@ -65,6 +69,7 @@ _HOMES = {
     "api.claims": ["assert_holds"],
     "api.comparisons": ["assert_matches", "compare"],
     "api.surveys": ["survey"],
+    "api.traces": ["trace"],
     "auditing.exchange.exporting": ["export"],
     "errors": ["UsageError"],
     "findings": ["Example", "Finding", "Section"],
@@ -72,6 +77,7 @@ _HOMES = {
     "operations.operation": ["Bound", "Domain", "Invariant", "Layout", "Operation", "Problems"],
     "reports.audit": ["Report"],
     "reports.survey": ["Survey"],
+    "reports.trace": ["Trace"],
     "suite.check": ["numerical_check"],
     "suite.expect": ["expect", "expect_close"],
     "suite.gradients": ["GradientReport", "check_gradient"],

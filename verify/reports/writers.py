@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from verify.findings import AuditResult
-from verify.reports import audit, comparison, survey
+from verify.reports import audit, comparison, survey, trace
 from verify.surveying.results import SurveyResult
 from verify.system.files import json_bytes, writer
 from verify.system.paths import FilePath
+from verify.tracing.results import TraceResult
 
 
 def report_writer(
@@ -36,6 +37,20 @@ def comparison_writer(
         {
             "the JSON report": (json, lambda report: json_bytes(comparison.as_json(report))),
             "the HTML report": (html, lambda report: comparison_page(report).encode()),
+        },
+        inputs,
+    )
+
+
+def trace_writer(
+    json: FilePath | None, html: FilePath | None, inputs: Iterable[FilePath]
+) -> Callable[[TraceResult], None]:
+    if html:
+        from verify.reports.html.trace import trace_page
+    return writer(
+        {
+            "the JSON report": (json, lambda result: json_bytes(trace.as_json(result))),
+            "the HTML report": (html, lambda result: trace_page(result).encode()),
         },
         inputs,
     )

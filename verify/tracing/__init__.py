@@ -1,0 +1,1 @@
+"""Finds the layer and the line that spoil a model's numerics."""

@@ -1,0 +1,1 @@
+"""Traces PyTorch models, through the dispatcher."""
