@@ -48,7 +48,7 @@ class Tensor:
     def holding(self, values: Any) -> Self:
         """With other values, rounded to the dtype, and perhaps of another shape."""
         values = np.asarray(values)
-        if self.is_real and (dtype := self.format):
+        if values.dtype.kind != "c" and (dtype := self.format):
             # Most formats of 8 bits have no infinity.
             most = dtype.largest if dtype.bits == 8 else np.inf
             values = dtype.round(np.clip(values, -most, most))

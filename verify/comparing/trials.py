@@ -14,6 +14,7 @@ from verify.comparing.runners.base import Followed, Outcome, Runner, Value, afte
 from verify.dtypes import Dtype
 from verify.findings import Verdict
 from verify.following.expectation import Expectation, Judged, real
+from verify.following.rounding import Nearest
 from verify.following.tape import format_of
 from verify.processes.worker import NoAnswer
 from verify.subjects.host.calling import raised
@@ -86,6 +87,8 @@ class Trials:
 
     def expect(self, followed: Followed) -> Expectation:
         own = [value.numbers for value in followed.outputs.values()]
+        if self._runner.pair.is_alone:
+            own = followed.tape.replay(Nearest())
         return Expectation(followed.tape, followed.working, own, self._seed)
 
     def run(
@@ -226,6 +229,8 @@ class Trials:
     def _witnesses(self, trial: Trial) -> Iterator[list[np.ndarray]]:
         """The plain function as it really runs, and with float32 scalars, as a kernel has them."""
         runner, followed = self._runner, trial.followed
+        if runner.pair.is_alone:
+            return
         scalars = {
             k: float(np.float32(x)) for k, x in trial.call.leaves.items() if type(x) is float
         }

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from verify.dtypes import DTYPES, Array, Dtype
+from verify.following.softmaxes import shifts
 from verify.following.tape import Kind, Run, Slot, Step, Tape
 from verify.oracle.rounding import sum_error
 
@@ -69,6 +70,8 @@ class Disturbed(Run):
         self._period = self._random.uniform(1.5, 3) * (2.0**-20 if untied else 1)
         self._read: set[float] = set()
         self._read_error = 0.0
+        self._softmaxes: dict[int, int] | None = None
+        self._peaks: dict[int, Array] = {}
 
     def _round(self, array: Array, dtype: Dtype, *, exact_too: bool = False) -> None:
         """Multiplies by 1 plus a sawtooth of the bits, whose period is a few roundings."""
@@ -126,6 +129,8 @@ class Disturbed(Run):
         if kind is Kind.EXACT or (kind is Kind.ORDER and not self._untied):
             return values
         slots = [tape.slots[i] for i in step.operands]
+        if step.name in ("sub", "subtract"):
+            self._note_peaks(step, values, tape)
         if kind is Kind.READ:
             seen, now = step.scalars[0], medium.numbers(values[0]).item()
             self._read.add(seen)
@@ -159,6 +164,16 @@ class Disturbed(Run):
             values[n] = medium.tensor(x)
         return values
 
+    def _note_peaks(self, step: Step, values: list[Any], tape: Tape) -> None:
+        """For a softmax, how far each row may be off in scale. See `softmaxes`."""
+        if self._softmaxes is None:
+            self._softmaxes = shifts(tape)
+        for softmax, shifted in self._softmaxes.items():
+            if shifted == step.results[0]:
+                reach = np.abs(tape.medium.numbers(values[1])) * self._fine
+                # Past this the row is masked, and a kernel that loses its sum there is wrong.
+                self._peaks[softmax] = np.where(reach < self._gain / 256, reach, 0)
+
     def _sum_reach(self, terms: int) -> float:
         """Applied to the terms and to the total, this is the random walk of the partial sums."""
         return self._gain * 3**0.5 * sum_error(self._accumulator, terms)
@@ -170,6 +185,10 @@ class Disturbed(Run):
             super().result(step, value, slot, tape)
             return
         x = tape.medium.numbers(value)
+        if (reach := self._peaks.pop(step.results[0], None)) is not None:
+            factors = np.ones(reach.shape)
+            self._scatter(factors, 1)
+            x *= 1 + (factors - 1) * reach
         if step.kind in (Kind.SUM, Kind.PRODUCT) and not is_whole(x):
             self._scatter(x, self._sum_reach(step.terms))
         self._round(x, slot.dtype)

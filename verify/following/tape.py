@@ -16,7 +16,7 @@ from verify.errors import UsageError
 Shape = tuple[int, ...]
 Described = tuple[Shape, Dtype | None]
 _STEP_COST = 5000
-_FORMATS = FORMATS | {"complex64": DTYPES["float32"], "complex128": DTYPES["float64"]}
+_FORMATS = FORMATS | {f"complex{2 * bits}": DTYPES[f"float{bits}"] for bits in (16, 32, 64)}
 
 
 class Unfollowed(UsageError):

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from verify.dtypes import Array
 from verify.following import tape as tapes
 from verify.following.tape import Kind, Medium, Step, Tape, Unfollowed
+from verify.following.torch_decompositions import INTERPOLATIONS, steps_of
 
 _NAMES = {
     Kind.EXACT: """clone _to_copy copy cat stack index _unsafe_index index_select gather take
@@ -29,9 +29,11 @@ _NAMES = {
         diag_embed slice_backward select_backward diagonal_backward slice_scatter select_scatter
         _unsafe_view unsafe_split lift_fresh_copy scatter index_copy index_fill index_put
         _index_put_impl im2col nan_to_num convert_element_type view_as_real view_as_complex complex
-        upsample_nearest1d upsample_nearest2d eq ne lt le gt ge resize""",
-    Kind.ORDER: """topk sort argmax argmin max min kthvalue median cummax cummin
-        max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d""",
+        upsample_nearest1d upsample_nearest2d eq ne lt le gt ge resize mode put lu_unpack _unique
+        _unique2 unique_dim unique_consecutive hardshrink_backward softshrink_backward
+        masked_scatter_backward _efficientzerotensor _conj_physical""",
+    Kind.ORDER: """topk sort argmax argmin max min kthvalue median nanmedian cummax cummin
+        max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d""",
     Kind.ARITHMETIC: "add sub rsub mul div sqrt reciprocal arange linspace",
     Kind.FUNCTION: """exp exp2 expm1 log log2 log10 log1p pow rsqrt sin cos tan tanh erf erfc
         sigmoid polar""",
@@ -43,6 +45,7 @@ _NAMES = {
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _BY_BITS = ("view_of_dtype", "frexp", "nextafter")
 _BY_MASK = ("index", "index_put", "_index_put_impl", "masked_select", "masked_scatter")
+_OWN = ("aten", "prims", "torch_nn")
 _WAYS_OUT = ("numpy", "__array__", "tolist", "data_ptr", "__dlpack__")
 
 format_of = cache(tapes.format_of)
@@ -235,10 +238,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         name, kind = _named(operator), _kind(operator)
         if operator.namespace == "profiler":
             return operator(*args, **kwargs)
-        if operator.namespace not in ("aten", "prims") and not self._foreign:
+        if operator.namespace not in _OWN and not self._foreign:
             raise Unfollowed(operator.name(), "it is not one of PyTorch's own operators.")
         is_random = torch.Tag.nondeterministic_seeded in operator.tags
-        if (kind is None and not is_random) or _is_composite(operator):
+        if (kind is None and not is_random) or _is_composite(operator) or "rounding_mode" in kwargs:
             opened = self._open(operator, args, kwargs)
             if opened is not NotImplemented:
                 return opened
@@ -253,6 +256,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         ]
         returned = operator(*args, **kwargs)
         results = _tensors(returned) or [tensors[n] for n in call.written]
+        if any(x.layout != torch.strided for x in results):
+            raise Unfollowed(name, "its result is not a dense tensor.")
         is_real = any(format_of(result.dtype) for result in results)
         if is_random:
             self.tape.draws.append(name)
@@ -262,7 +267,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         elif isinstance(returned, float):
             self.tape.add(Step(name, Kind.READ, lambda *_: (), operands, [returned]), ())
         elif results:
-            accumulates = "index_put" in name and any(a is True for a in args[3:4])
+            accumulates = "put" in name.split("_") and any(a is True for a in args[3:4])
             if accumulates or "reduce" in kwargs:
                 name, kind = f"{name}_add", Kind.SUM
             if kind is None:
@@ -275,16 +280,20 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             elif kind is Kind.ORDER and len(results) == 1 and is_real:
                 kind = Kind.EXACT  # its backward pass looks for the entry that equals the result
             terms = _terms(name, tensors, results) if kind in (Kind.SUM, Kind.PRODUCT) else 1
+            if name == "mul" and len(tensors) == 2 and is_real and self._interpolates():
+                kind = Kind.PRODUCT
             step = Step(name, kind, call, operands, call.scalars, terms, call.written)
             slots = self.tape.add(step, [(tuple(r.shape), format_of(r.dtype)) for r in results])
             self._slots.update({id(r): (r, i) for r, i in zip(results, slots, strict=True)})
         return returned
 
+    def _interpolates(self) -> bool:
+        """That is a product with a matrix of weights, which may be held in the working dtype."""
+        return any(_named(operator) in INTERPOLATIONS for operator in self._opened)
+
     def _open(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """Records a fused operator's own steps, or returns NotImplemented."""
-        steps = operator.decompose if _is_composite(operator) else None
-        if not steps and not operator._schema.is_mutable:
-            steps = decomposition_table.get(operator)
+        steps = operator.decompose if _is_composite(operator) else steps_of(operator)
         if not steps or operator in self._opened:
             return NotImplemented
         self._opened.append(operator)

@@ -36,6 +36,11 @@ class Pair(NamedTuple):
     device: str | None = None
     gradients: bool | tuple[str, ...] = True
 
+    @property
+    def is_alone(self) -> bool:
+        """A function cannot vouch for its own error. Its steps, each rounded once, stand in."""
+        return self.kernel is self.plain
+
 
 class Value(NamedTuple):
     """Floating-point `numbers` are float64. A Python number has no `dtype`."""
