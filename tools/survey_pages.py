@@ -3,73 +3,29 @@
     dlverify survey --json all.json
     python -m tools.survey_pages all.json
 
-Nothing is written unless every reproducer, when run, gives the wrong number that the page quotes.
+Later reports replace the cells of earlier ones. Nothing is written unless each failure has a known
+cause or is a documented trade-off, and each defect's reproducer gives the number that is quoted.
 """
 
 import json
-import math
 import platform
-import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter
 from itertools import groupby
 from pathlib import Path
 
-import numpy as np
+from tools import defects
+from verify.surveying.defects import HARMS, defects_of, known_defects
+from verify.surveying.libraries import LIBRARIES
+from verify.surveying.rows import ROWS, name_of
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-MARKER = "<!-- The rest of this page is written by tools/survey_pages.py. -->"
+OPENING = "<!-- From here, tools/survey_pages.py writes the page. -->"
+CLOSING = "<!-- Up to here. -->"
 DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 MARKS = {"pass": "ok", "warn": "warn", "fail": "FAIL", "unsupported": "n/a"}
-SHORT_SCRIPT = 800
-
-# Importing a framework takes seconds, so the scripts of one library and dtype share a process.
-RUNNER = """
-import json, sys
-entries = []
-for script, position, index in json.load(sys.stdin):
-    printed = []
-    exec(script, {"print": printed.append})
-    result = printed[0] if position is None else printed[0][position]
-    for place in index:
-        result = result[place]
-    entries.append(float(result))
-print(json.dumps(entries))
-"""
-
-
-def example_of(finding):
-    """The worst example, unless it is long and the smallest is shorter."""
-    examples = (finding["worst"], finding)
-    return min(examples, key=lambda example: max(len(example["reproducer"]), SHORT_SCRIPT))
-
-
-def entry(example, key):
-    return float(np.array(example[key], dtype=object)[tuple(example["index"])])
-
-
-def run_reproducers(failures):
-    groups = defaultdict(list)
-    for finding in failures:
-        if finding["got"] is None:
-            sys.exit(f"{name_of(finding)} is not about a number: {finding['summary']}")
-        groups[finding["library"], finding["dtype"]].append(finding)
-    for findings in groups.values():
-        requests = []
-        for finding in findings:
-            example = example_of(finding)
-            position = example["argument"] and finding["arguments"].index(example["argument"])
-            requests.append((example["reproducer"], position, example["index"]))
-        command = [sys.executable, "-I", "-W", "ignore", "-c", RUNNER]
-        output = subprocess.check_output(command, input=json.dumps(requests), text=True)
-        for finding, seen in zip(findings, json.loads(output), strict=True):
-            quoted = entry(example_of(finding), "got")
-            if seen != quoted and not (math.isnan(seen) and math.isnan(quoted)):
-                sys.exit(f"The reproducer of {name_of(finding)} gave {seen}, not {quoted}.")
-
-
-def name_of(finding):
-    return " ".join(finding[key] for key in ("library", "operation", "dtype", "check"))
+COUNTED = [defect for defect in known_defects() if defect.harm != "limit"]
+LINKED = "survey-failures.md"
 
 
 def table(rows):
@@ -77,90 +33,143 @@ def table(rows):
     return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 
 
-def cell_text(cells):
-    """One library's statuses for one operation."""
-    text = " ".join(MARKS[cell["status"]] + "\\*" * cell["is_trade_off"] for cell in cells)
-    if all(cell["status"] != "fail" for cell in cells):
-        return text
-    return f"[{text}](survey-failures.md#{cells[0]['library']}-{cells[0]['operation']})"
+def summary():
+    counts = Counter(defect.library for defect in COUNTED).most_common()
+    yield (
+        f"[{len(COUNTED)} defects]({LINKED}) are confirmed:"
+        f" {', '.join(f'{count} in `{name}`' for name, count in counts)}. The survey's own search"
+        f" finds {sum(bool(defect.cells) for defect in COUNTED)} of them. The others came from"
+        " trying the options and functions next to a failure. A report by others is known for"
+        f" {sum(bool(defect.report) for defect in COUNTED)}. These show on ordinary inputs:"
+    )
+    ordinary = [defect for defect in COUNTED if defect.harm == "ordinary"]
+    rows = [[f"`{x.library}`", f"[{x.title}]({LINKED}#{x.name})"] for x in ordinary]
+    yield table([["library", "defect"], *rows])
 
 
-def results(report):
-    cells, names = report["cells"], [library["name"] for library in report["libraries"]]
-    heads = []
-    for name in names:
-        dtypes = dict.fromkeys(DTYPES[cell["dtype"]] for cell in cells if cell["library"] == name)
-        heads.append(f"{name} {report['versions'][name]}<br>{' '.join(dtypes)}")
-    rows = [["operation", *heads]]
-    for operation, group in groupby(cells, lambda cell: cell["operation"]):
-        row = list(group)
-        marks = [cell_text([cell for cell in row if cell["library"] == name]) for name in names]
-        rows.append([f"`{operation}`", *marks])
+def described(defect):
+    yield f'<a id="{defect.name}"></a>'
+    yield f"### {defect.library} {defect.versions[defect.library]}: {defect.title}"
+    yield defect.when
+    numbers = f"# prints {defect.gives:.4g}; the true value is {defects.true_value(defect):.4g}"
+    yield f"```python\n{defect.reproducer}{numbers}\n```"
+    notes = [f"{defect.cause} See `{defect.source}`{'' if defect.quote else ' †'}."]
+    notes += [f"[Reported by others]({defect.report})."] * bool(defect.report)
+    notes += ["The survey's search does not reach it."] * (not defect.cells)
+    yield " ".join(notes)
+
+
+def defects_part():
+    yield "# Defects found in libraries"
+    yield (
+        f"These are the {len(COUNTED)} confirmed defects, the most harmful first. After them come"
+        " the [documented trade-offs](#documented-trade-offs) and the [matrix](#the-matrix) of the"
+        " [survey](survey.md). `tools/survey_pages.py` writes this page, and runs every reproducer."
+    )
+    yield (
+        "Each was seen on a CPU, Liger's in Triton's interpreter, and none has been tried on a GPU."
+        " The true values come from mpmath. A file marked † is compiled code that does not come"
+        " with the package, so it was read in an earlier version. The ranking is model-labelled."
+        " Nothing here was sent to the maintainers, and a defect with no link may be known to them."
+    )
+    for harm, group in groupby(known_defects(), lambda defect: defect.harm):
+        yield f"## {HARMS[harm]}"
+        for defect in group:
+            yield from described(defect)
+
+
+def merged(reports):
+    """The cells, each with its failures, and the libraries' versions."""
+    cells, versions = {}, {}
+    for report in reports:
+        versions |= report["versions"]
+        for cell in report["cells"]:
+            cells[place_of(cell)] = cell | {"failures": []}
+        for finding in report["findings"]:
+            if finding["verdict"] == "fail":
+                cells[place_of(finding)]["failures"].append(finding)
+    ordered = sorted(cells.values(), key=lambda cell: [*DTYPES].index(cell["dtype"]))
+    ordered.sort(key=lambda cell: (ROWS.index(name_of(cell["operation"])), cell["operation"]))
+    return ordered, versions
+
+
+def place_of(record):
+    return record["library"], record["operation"], record["dtype"]
+
+
+def cause_of(finding, versions):
+    known = defects_of(finding["library"], versions[finding["library"]])
+    place = (*place_of(finding), finding["check"], finding["kind"])
+    return next((defect for defect in known if defect.explains(*place)), None)
+
+
+def gaps(cells, versions):
+    """What keeps the results from being published."""
+    judged = {place_of(cell) for cell in cells if cell["status"] != "error"}
+    for name, bindings in LIBRARIES.items():
+        planned = [(name, row, dtype) for row in bindings.calls for dtype in bindings.dtypes]
+        yield from (f"{' '.join(x)} was not surveyed" for x in planned if x not in judged)
+    failures = [f for cell in cells for f in cell["failures"] if not f["trade_off"]]
+    causes = [cause_of(finding, versions) for finding in failures]
+    for finding, cause in zip(failures, causes, strict=True):
+        if cause is None:
+            place = (*place_of(finding), finding["check"], finding["kind"])
+            yield f"{' '.join(place)} has no known cause"
+    yield from (
+        f"{x.name} explains no cell" for x in known_defects() if x.cells and x not in causes
+    )
+    for defect, result in zip(known_defects(), defects.results_of(known_defects()), strict=True):
+        if why := defects.objection(defect, result):
+            yield f"{defect.name}: {why}"
+        elif not defects.is_as_recorded(defect, result):
+            yield f"{defect.name}: it gives {result:.4g} on this processor"
+
+
+def mark(cell, versions):
+    text = MARKS[cell["status"]] + "\\*" * cell["is_trade_off"]
+    causes = [cause_of(f, versions) for f in cell["failures"] if not f["trade_off"]]
+    return f"[{text}](#{min(causes, key=known_defects().index).name})" if causes else text
+
+
+def results_part(cells, versions):
     notes = {
-        (finding["library"], f"`{finding['operation']}`", finding["trade_off"]): None
-        for finding in report["findings"]
+        (cell["library"], f"`{cell['operation']}`", finding["trade_off"]): None
+        for cell in cells
+        for finding in cell["failures"]
         if finding["trade_off"]
     }
-    counts = {status: sum(cell["status"] == status for cell in cells) for status in MARKS}
-    yield "## Results"
+    yield "## Documented trade-offs"
+    yield "These fail the audit, but the library says that they may."
+    yield table([["library", "operation", "what its documentation says"], *sorted(notes)])
+    counts = Counter(cell["status"] for cell in cells)
+    judged = sum(section["judged"] for cell in cells for section in cell["sections"])
+    varying = {f"{c['library']}'s `{c['operation']}`" for c in cells if not c["is_deterministic"]}
+    yield "## The matrix"
     yield (
         f"Of {len(cells)} cells, {counts['pass']} pass, {counts['warn']} warn, {counts['fail']}"
-        f" fail and {counts['unsupported']} are unsupported. {report['judged']:,} values were"
-        f" judged, with seed {report['seed']}, on an {platform.machine()} CPU under"
-        f" {platform.system()} and Python {report['versions']['python']}. Each entry lists the"
-        " dtypes in the order of its heading."
+        f" fail and {counts['unsupported']} are unsupported. {judged:,} values were judged, on an"
+        f" {platform.machine()} CPU under {platform.system()} and Python {versions['python']}."
+        " A failure links to its cause, and \\* marks a trade-off. Not deterministic:"
+        f" {', '.join(sorted(varying)) or 'none'}."
     )
-    yield table(rows)
-    yield "### Documented trade-offs"
-    yield table([["library", "operation", "what its documentation says"], *notes])
+    for name, bindings in LIBRARIES.items():
+        own = groupby([c for c in cells if c["library"] == name], lambda cell: cell["operation"])
+        rows = [[f"`{row}`", *(mark(cell, versions) for cell in group)] for row, group in own]
+        yield f"### {name} {versions[name]}"
+        yield table([["operation", *filter(bindings.dtypes.__contains__, DTYPES)], *rows])
 
 
-def failure(finding):
-    example = example_of(finding)
-    got, true, allowed = (entry(example, key) for key in ("got", "expected", "allowed"))
-    digits = 17 if finding["dtype"] == "float64" else 9
-    where = f" at {example['index']}" if np.size(example["got"]) > 1 else ""
-    if example["argument"] and len(finding["arguments"]) > 1:
-        where += f" in `{example['argument']}`"
-    numbers = f"It gives {got:.{digits}g}{where}, for {true:.{digits}g} ± {allowed:.2g}."
-    if finding["kind"] == "invariant":
-        numbers = f"It gives {got:.{digits}g}{where}."
-    label = " This is a documented trade-off." * bool(finding["trade_off"])
-    yield f"**{finding['dtype']} {finding['check']}.** {finding['summary']} {numbers}{label}"
-    script = f"```python\n{example['reproducer']}\n```"
-    yield f"<details><summary>Reproducer</summary>\n\n{script}\n\n</details>"
-
-
-def failures_page(report, failures):
-    yield "# Failures found by the survey"
-    yield (
-        f"These are the {len(failures)} failures behind the [survey's matrix](survey.md#results)."
-        " Each gives the library's result, then the true value and the error allowed."
-        " `tools/survey_pages.py` writes this page. It runs every reproducer, and checks that it"
-        " gives exactly the result quoted. Another processor may give other last digits."
-    )
-    for library in report["libraries"]:
-        own = [finding for finding in failures if finding["library"] == library["name"]]
-        yield from [f"## {library['name']} {library['version']}"] * bool(own)
-        for operation, group in groupby(own, lambda finding: finding["operation"]):
-            yield f"### {library['name']} {operation}"
-            for finding in group:
-                yield from failure(finding)
-
-
-def main(path):
-    report = json.loads(Path(path).read_text())
-    gaps = [x for x in report["libraries"] if x["status"] != "surveyed"]
-    gaps += [cell for cell in report["cells"] if cell["status"] == "error"]
-    if gaps:
-        sys.exit(f"The survey is incomplete: {gaps[0]}")
-    failures = [finding for finding in report["findings"] if finding["verdict"] == "fail"]
-    run_reproducers(failures)
-    manual = (DOCS / "survey.md").read_text().partition(MARKER)[0]
-    (DOCS / "survey.md").write_text("\n\n".join([manual + MARKER, *results(report)]) + "\n")
-    (DOCS / "survey-failures.md").write_text("\n\n".join(failures_page(report, failures)) + "\n")
-    print(f"Ran {len(failures)} reproducers.")
+def main(paths):
+    cells, versions = merged(json.loads(Path(path).read_text()) for path in paths)
+    if found := list(gaps(cells, versions)):
+        sys.exit("\n".join(found))
+    before, _, rest = (DOCS / "survey.md").read_text("utf-8").partition(OPENING)
+    manual = [before + OPENING, *summary(), CLOSING + rest.partition(CLOSING)[2]]
+    page = "\n\n".join([*defects_part(), *results_part(cells, versions)]) + "\n"
+    (DOCS / "survey.md").write_text("\n\n".join(manual), "utf-8")
+    (DOCS / LINKED).write_text(page, "utf-8")
+    print(f"Ran {len(known_defects())} reproducers.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) == 2 else sys.exit(__doc__))
+    main(sys.argv[1:] or sys.exit(__doc__))

@@ -122,7 +122,7 @@ def test_a_new_auditor_s_warning_is_blamed_only_on_a_new_library(version, expect
         Scope(["other"], (), ()),
         Scope((), ["relu"], ()),
         Scope((), (), ["float64"]),
-        Scope((), (), (), [("toy", "float32")]),
+        Scope((), (), (), [("toy", "tanh")]),
     ],
 )
 def test_what_was_not_asked_for_is_only_noted(scope):
@@ -199,10 +199,10 @@ def test_the_default_survey_s_baseline_is_small_even_if_everything_fails():
         (library.name, operation, dtype, check): Check("fail", failures, 0.000123, 1.23e15)
         for library in LIBRARIES.values()
         for operation in library.calls
-        for dtype in set(library.dtypes) - set(library.on_request)
+        for dtype in library.dtypes
         for check in ("value", "gradient")[: 1 + (library.framework != "numpy")]
     }
-    assert len(Baseline(checks, {}, {}).as_file()) < 200_000
+    assert len(Baseline(checks, {}, {}).as_file()) < 300_000
 
 
 @pytest.mark.parametrize(
@@ -225,3 +225,27 @@ def test_a_damaged_baseline_is_refused(saved, tmp_path, change):
     (tmp_path / "old.json").write_text(json.dumps(json.loads(saved.read_text()) | change))
     result = command("--baseline", tmp_path / "old.json")
     assert (result.exit_code, "is damaged" in result.output) == (2, True)
+
+
+def test_a_new_dlverify_s_new_cells_are_no_regression():
+    old = baseline("pass", "relu")
+    both = Baseline(old.checks | baseline("a:1").checks, {}, old.libraries)
+    assert direction(old, both) == "worse"
+    assert direction(old, replace(both, auditor="newer")) == "unclear"
+    assert direction(baseline("unsupported"), baseline("a:1", auditor="newer")) == "worse"
+
+
+def test_a_withdrawn_call_is_no_lost_evidence(tmp_path):
+    report = json.loads(RELEASED.read_text().replace('"l2_norm"', '"logsumexp"'))
+    (tmp_path / "old.json").write_text(json.dumps(report))
+    result = command(
+        "--operation=tanh", "--operation=logsumexp", "--baseline", tmp_path / "old.json"
+    )
+    assert (result.exit_code, "not asked for this time: 1" in result.output) == (0, True)
+
+
+@pytest.mark.parametrize(("after", "expected"), [("warn", "unclear"), ("a:1", "worse")])
+def test_only_a_warning_may_come_and_go_where_calls_vary(after, expected):
+    varying = [("toy", "tanh", "float32")]
+    found = compare("old", baseline("pass"), baseline(after), EVERYTHING, [], varying)
+    assert len(getattr(found, expected)) == 1

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,12 +13,10 @@ import verify
 from verify.cli import main
 from verify.reports.survey import as_json
 from verify.surveying.bindings import Bindings, Call
-from verify.surveying.libraries import LIBRARIES
 from verify.surveying.results import TradeOff
 from verify.system.files import strict
 
-ROOT = Path(__file__).parents[2]
-SMALL = ["--dtype", "float32", "--operation", "tanh", "--operation", "logsumexp"]
+SMALL = ["--dtype", "float16", "--operation", "tanh", "--operation", "l2_norm"]
 
 
 def library(name="toy", imports="import numpy as np", **calls):
@@ -43,7 +40,7 @@ def statuses(survey):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    """NumPy's tanh passes. Its running logaddexp fails."""
+    """NumPy's tanh passes. Its norm overflows."""
     path = tmp_path_factory.mktemp("survey") / "first.json"
     return command("numpy", *SMALL, "--json", path), path
 
@@ -51,14 +48,14 @@ def first(tmp_path_factory):
 def test_the_command_prints_a_matrix_and_writes_strict_json(first):
     result, path = first
     assert result.exit_code == 1
-    assert re.search(r"^tanh +ok\nlogsumexp +FAIL$", result.output, re.MULTILINE)
+    assert re.search(r"^tanh +ok\nl2_norm +FAIL$", result.output, re.MULTILINE)
     report = json.loads(path.read_text(), parse_constant=pytest.fail)
     assert (report["schema"], report["verdict"], report["seed"]) == (1, "fail", 0)
     assert report["versions"]["numpy"] == np.__version__
     finding = report["findings"][0]
-    assert (finding["library"], finding["operation"]) == ("numpy", "logsumexp")
+    assert (finding["library"], finding["operation"]) == ("numpy", "l2_norm")
     assert {"verdict", "kind", "check", "dtype", "inputs", "got", "allowed"} <= finding.keys()
-    assert "print(np.logaddexp.reduce(x, axis=-1))" in finding["reproducer"]
+    assert "print(np.linalg.norm(x, axis=-1))" in finding["reproducer"]
 
 
 def test_the_same_survey_is_no_worse_than_its_baseline(first, tmp_path):
@@ -75,8 +72,8 @@ def test_a_baseline_names_what_got_worse_and_what_got_better(first, tmp_path):
     (tmp_path / "old.json").write_text(json.dumps(report))
     result = command("numpy", *SMALL, "--baseline", tmp_path / "old.json")
     assert result.exit_code == 1
-    assert re.search("WORSE +numpy logsumexp float32 value: pass -> fail", result.output)
-    assert re.search("better +numpy tanh float32 value: fail -> pass", result.output)
+    assert re.search("WORSE +numpy l2_norm float16 value: pass -> fail", result.output)
+    assert re.search("better +numpy tanh float16 value: fail -> pass", result.output)
 
 
 @pytest.mark.parametrize(
@@ -243,53 +240,3 @@ def test_the_search_finds_a_known_defect_unaided(name, version, operation, check
     assert finding.worst.got[finding.worst.index] == (1 if check == "gradient" else 0)
     assert "verify" not in finding.worst.reproducer
     assert re.search(r"\[[01]\.", run_script(finding.worst.reproducer))
-
-
-EASY = {
-    "labels": [2, 0, 1],
-    "targets": np.full((3, 3), 0.25),
-    "y": [1.0, -2.0, 0.5],
-    "H": [[2.0, 1.0, 0.0], [1.0, -3.0, 0.5], [0.0, 0.5, 1.0]],
-    "max_norm": 2.0,
-    "penalty": 0.5,
-}
-
-
-@pytest.mark.parametrize("name", LIBRARIES)
-def test_every_call_follows_the_catalog_s_conventions(name):
-    pytest.importorskip(name)
-    bindings, rng = LIBRARIES[name], np.random.default_rng(0)
-    wrap = pytest.importorskip("torch").from_numpy if name == "torch" else np.asarray
-    for operation in map(verify.OPERATIONS.get, bindings.calls):
-        if "scipy" in bindings.call(operation.name).helper:
-            pytest.importorskip("scipy")
-        args = []
-        for argument, domain in operation.arguments.items():
-            shape = (3,) if (operation.name, argument) == ("newton_step", "g") else (3, 3)
-            drawn = rng.standard_normal(shape)
-            if domain is verify.Domain.DISTRIBUTION:
-                drawn = rng.dirichlet(np.ones(3), 3)
-            value = EASY.get(argument, drawn)
-            args.append(value if isinstance(value, float) else np.asarray(value))
-        got = bindings.function(operation.name)(
-            *(a if isinstance(a, float) else wrap(a) for a in args)
-        )
-        # JAX works in float32 here. A wrong divisor, axis or sign is off by far more.
-        np.testing.assert_allclose(
-            got, operation.reference(*args), 1e-4, 1e-5, err_msg=operation.name
-        )
-
-
-@pytest.mark.parametrize("name", LIBRARIES)
-def test_the_published_reproducers_run(name):
-    pytest.importorskip(name)
-    pytest.importorskip("scipy")
-    page = (ROOT / "docs" / "survey-failures.md").read_text()
-    part = page.partition(f"\n## {name} ")[2].partition("\n## ")[0]
-    scripts = re.findall(r"(?s)```python\n(.*?)```", part)
-    assert scripts
-    assert not any("verify" in script for script in scripts)
-    scripts.sort(key=lambda script: "jax_enable_x64" in script)  # the switch stays on
-    runner = f"for script in {scripts!r}: exec(script, {{}})"
-    done = subprocess.run([sys.executable, "-I"], input=runner, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -14,7 +14,8 @@ from verify.findings import VERDICTS, Finding, Section
 from verify.reports.audit import COLORS, describe, finding_record, section_record
 from verify.reports.quoting import one_line, printable
 from verify.surveying.baseline import Baseline
-from verify.surveying.results import Cell, Comparison, SurveyResult
+from verify.surveying.defects import known_defects
+from verify.surveying.results import Cell, Comparison, Defect, SurveyResult
 from verify.system.files import SCHEMA, source_digest, versions
 
 SHORT_DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -22,6 +23,7 @@ _MARKS = {"pass": "ok", "warn": "warn", "fail": "FAIL", "unsupported": "n/a", "e
 _LEGEND = "n/a: dtype refused   *: a documented trade-off   blank: not offered"
 _CELL_WIDTH = 6
 _WIDTH = 100
+Found = list[tuple[Cell, Finding]]
 
 
 class Survey(SurveyResult):
@@ -51,17 +53,42 @@ def as_json(survey: SurveyResult) -> dict[str, Any]:
         "comparison": survey.comparison and asdict(survey.comparison),
         "libraries": list(map(asdict, survey.libraries)),
         "cells": list(map(_cell_record, survey.cells)),
-        "findings": [
-            {"library": cell.library, **finding_record(f), "trade_off": cell.trade_off_for(f)}
-            for cell, f in survey.findings
-        ],
+        "defects": [_defect_record(*group) for group in by_defect(survey.findings)],
+        "findings": [_finding_record(*pair) for pair in survey.findings],
     }
 
 
+def by_defect(found: Found) -> list[tuple[Defect, list[str]]]:
+    """The known defects behind these findings, ranked by harm, each with where it showed."""
+    places: dict[str, dict[str, dict[str, None]]] = {}
+    for cell, finding in found:
+        if defect := cell.defect_for(finding):
+            check = f"{cell.library} {cell.operation} {finding.check}"
+            places.setdefault(defect.name, {}).setdefault(check, {})[cell.dtype] = None
+    return [
+        (defect, [f"{check} in {', '.join(dtypes)}" for check, dtypes in checks.items()])
+        for defect in known_defects()
+        if (checks := places.get(defect.name))
+    ]
+
+
+def _defect_record(defect: Defect, places: list[str]) -> dict[str, Any]:
+    record = {key: x for key, x in vars(defect).items() if key not in ("cells", "quote")}
+    return record | {"seen": places}
+
+
+def _finding_record(cell: Cell, finding: Finding) -> dict[str, Any]:
+    defect = cell.defect_for(finding)
+    labels = {"trade_off": cell.trade_off_for(finding), "defect": defect and defect.name}
+    return {"library": cell.library, **finding_record(finding), **labels}
+
+
 def _cell_record(cell: Cell) -> dict[str, Any]:
-    keys = ("library", "operation", "dtype", "call", "status", "problem", "is_trade_off")
+    keys = ["library", "operation", "dtype", "call", "status", "problem"]
+    keys += ["is_trade_off", "is_deterministic"]
+    excluded = cell.report.excluded if cell.report else ()
     sections = [section_record(section) | _breadth(section) for section in cell.sections]
-    return {key: getattr(cell, key) for key in keys} | {"sections": sections}
+    return {key: getattr(cell, key) for key in keys} | {"excluded": excluded, "sections": sections}
 
 
 def _breadth(section: Section) -> dict[str, float | None]:
@@ -86,7 +113,10 @@ def mark(cell: Cell | None) -> str:
 
 
 def as_text(survey: SurveyResult) -> Text:
-    """With a baseline, only the failures that are news are described."""
+    """Failures with no known cause come first, then known defects, and last the trade-offs.
+
+    With a baseline, only the failures that are news are described.
+    """
     text = Text()
     worse = {change.place for change in survey.comparison.worse} if survey.comparison else None
     failures = [
@@ -95,10 +125,11 @@ def as_text(survey: SurveyResult) -> Text:
         if f.verdict == "fail"
         and (worse is None or (cell.library, f.operation, f.dtype, f.check) in worse)
     ]
-    for library in survey.libraries:
-        own = [(cell, finding) for cell, finding in failures if cell.library == library.name]
-        for _, group in groupby(own, lambda pair: pair[0].operation):
-            text += _failure(list(group))
+    others = [(cell, finding) for cell, finding in failures if not cell.defect_for(finding)]
+    text += _failures(survey, [pair for pair in others if not pair[0].trade_off_for(pair[1])])
+    for defect, places in by_defect(failures):
+        text += _defect(defect, places)
+    text += _failures(survey, [pair for pair in others if pair[0].trade_off_for(pair[1])])
     for columns in _panels(survey):
         text += _matrix(survey, columns)
     text.append(f"{_LEGEND}\n\n", "dim")
@@ -108,7 +139,24 @@ def as_text(survey: SurveyResult) -> Text:
     return text + _summary(survey)
 
 
-def _failure(found: list[tuple[Cell, Finding]]) -> Text:
+def _defect(defect: Defect, places: list[str]) -> Text:
+    paragraphs = [f"Seen: {'; '.join(places)}.", defect.when, f"Cause: {defect.cause}"]
+    lines = [line for text in paragraphs for line in textwrap.wrap(text, _WIDTH - 6)]
+    lines += [f"Source: {defect.source}", *[f"Reported: {defect.report}"] * bool(defect.report)]
+    text = Text().append("FAIL", "bold red").append(f"  {defect.library}: {defect.title}\n", "bold")
+    return text.append(textwrap.indent("\n".join(lines), " " * 6) + "\n\n")
+
+
+def _failures(survey: SurveyResult, found: Found) -> Text:
+    text = Text()
+    for library in survey.libraries:
+        own = [(cell, finding) for cell, finding in found if cell.library == library.name]
+        for _, group in groupby(own, lambda pair: pair[0].operation):
+            text += _failure(list(group))
+    return text
+
+
+def _failure(found: Found) -> Text:
     """One operation of one library, with each check's worst example, in float32 if it has one."""
     text = Text()
     for check in ("value", "gradient"):
@@ -171,6 +219,11 @@ def _remarks(survey: SurveyResult) -> Iterator[str]:
         if cell.status == "error":
             problem = one_line(cell.problem or "")
             yield f"{cell.library} {cell.operation} {cell.dtype} was not judged. {problem}"
+    varying: dict[str, list[str]] = {}
+    for cell in survey.nondeterministic:
+        varying.setdefault(one_line(f"{cell.library} {cell.operation}"), []).append(cell.dtype)
+    for name, dtypes in varying.items():
+        yield f"{name} is not deterministic in {', '.join(dtypes)}, so surveys may differ there."
     noted = {(c.library, c.operation): c.trade_off for c in survey.cells if c.is_trade_off}
     for (name, operation), trade_off in noted.items():
         assert trade_off

@@ -11,6 +11,7 @@ from typing import Literal
 from verify.findings import VERDICTS
 from verify.surveying.baseline import Baseline, Check, Place
 from verify.surveying.results import Change, Comparison
+from verify.surveying.rows import name_of
 
 Direction = Literal["worse", "better", "unclear"]
 
@@ -25,7 +26,8 @@ _GROWTH_ACROSS_SEARCHES = 1000
 class Scope:
     """The libraries, operations and dtypes asked for. An empty collection means all.
 
-    `skipped` are pairs of a library and a dtype that are left out all the same.
+    An operation includes its variants. `skipped` are pairs of a library and an operation that are
+    left out all the same.
     """
 
     libraries: Collection[str]
@@ -35,14 +37,22 @@ class Scope:
 
     def includes(self, place: Place) -> bool:
         asked = zip((self.libraries, self.operations, self.dtypes), place, strict=False)
-        listed = all(not names or name in names for names, name in asked)
-        return listed and place[:3:2] not in self.skipped
+        listed = all(not names or {name, name_of(name)} & {*names} for names, name in asked)
+        return listed and place[:2] not in self.skipped
 
 
 def compare(
-    name: str, old: Baseline, new: Baseline, scope: Scope, failing: Collection[str]
+    name: str,
+    old: Baseline,
+    new: Baseline,
+    scope: Scope,
+    failing: Collection[str],
+    varying: Collection[Place] = (),
 ) -> Comparison:
-    """`failing` are the libraries that should have been surveyed and could not be."""
+    """`failing` are the libraries that should have been surveyed and could not be.
+
+    `varying` are the cells that are not deterministic, where a warning may come and go.
+    """
     found: dict[Direction, list[Change]] = {"worse": [], "better": [], "unclear": []}
     for library in {**new.libraries, **old.libraries}:
         before, after = (side.libraries.get(library, "not surveyed") for side in (old, new))
@@ -52,7 +62,8 @@ def compare(
     told = {change.place[0] for change in found["worse"]}
     for place in filter(scope.includes, {**new.checks, **old.checks}):
         if place[0] not in told and (change := _change(old, new, place)):
-            found[change[0]].append(Change(place, *change[1:]))
+            is_luck = place[:3] in varying and {*change[1:]} == {"pass", "warn"}
+            found["unclear" if is_luck else change[0]].append(Change(place, *change[1:]))
     for place, status in new.cells.items():
         judged_before = any(key[:3] == place for key in old.checks)
         if status == "error" != old.cells.get(place) and not judged_before:
@@ -66,6 +77,8 @@ def _change(old: Baseline, new: Baseline, place: Place) -> tuple[Direction, str,
     if has is None:
         return ("worse", had.verdict, new.absence(place)) if had else None
     if had is None:
+        if has.failures and _is_newly_surveyed(old, new, place):
+            return "unclear", "not surveyed", has.verdict
         if has.failures or old.absence(place) == "error":
             return "worse" if has.failures else "better", old.absence(place), has.verdict
         return None
@@ -79,6 +92,13 @@ def _change(old: Baseline, new: Baseline, place: Place) -> tuple[Direction, str,
     if trend := _trend(had, has) if same_search else _trend_across_searches(had, has):
         return trend, _described(had), _described(has)
     return None
+
+
+def _is_newly_surveyed(old: Baseline, new: Baseline, place: Place) -> bool:
+    """Whether it may be a new dlverify that added the cell. The baseline says nothing of it."""
+    is_known = place[:3] in old.cells or any(key[:3] == place[:3] for key in old.checks)
+    was_lost = old.libraries.get(place[0]) in ("missing", "broken")
+    return old.auditor != new.auditor and not (is_known or was_lost)
 
 
 def _only_the_auditor_changed(old: Baseline, new: Baseline, library: str) -> bool:

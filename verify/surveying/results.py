@@ -1,6 +1,8 @@
 """What a survey returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from verify.findings import AuditResult, Finding, Section, Verdict, worst_of
@@ -24,11 +26,47 @@ class TradeOff:
 
 
 @dataclass(frozen=True, eq=False)
+class Defect:
+    """One root cause. It explains failures, and changes no verdict.
+
+    `versions` has the library at fault, and then any that inherit the fault. `reproducer` prints
+    the number that it `gives`, and `true` is the right one, as an expression for mpmath. `source`
+    is the file at fault. `quote` is a piece of the cause, if that file is installed. Each of
+    `cells` is a pattern for "library operation dtype check kind".
+    """
+
+    name: str
+    harm: str
+    title: str
+    versions: Mapping[str, str]
+    when: str
+    reproducer: str
+    gives: float
+    true: str
+    cause: str
+    source: str
+    quote: str | None = None
+    report: str | None = None
+    cells: tuple[str, ...] = ()
+
+    @property
+    def library(self) -> str:
+        return next(iter(self.versions))
+
+    def was_seen_in(self, library: str, version: str | None) -> bool:
+        return self.versions.get(library) == (version or "").partition("+")[0]
+
+    def explains(self, *place: str) -> bool:
+        return any(fnmatchcase(" ".join(place), pattern) for pattern in self.cells)
+
+
+@dataclass(frozen=True, eq=False)
 class Cell:
     """One operation of one library in one dtype. `call` is the source that was audited.
 
     `status` is the verdict of `report`. With no report it is "unsupported" or "error", and
-    `problem` says why.
+    `problem` says why. `known` are the defects of this version of the library. It `varies` if it
+    is known to give different answers to one call.
     """
 
     library: str
@@ -39,6 +77,8 @@ class Cell:
     report: AuditResult | None = None
     problem: str | None = None
     trade_off: TradeOff | None = None
+    varies: bool = False
+    known: tuple[Defect, ...] = ()
 
     @property
     def findings(self) -> list[Finding]:
@@ -56,6 +96,16 @@ class Cell:
 
     def trade_off_for(self, finding: Finding) -> str | None:
         return self.trade_off.note if self.trade_off and self.trade_off.covers(finding) else None
+
+    def defect_for(self, finding: Finding) -> Defect | None:
+        if finding.verdict != "fail" or self.trade_off_for(finding):
+            return None
+        place = (self.library, self.operation, self.dtype, finding.check, finding.kind)
+        return next((defect for defect in self.known if defect.explains(*place)), None)
+
+    @property
+    def is_deterministic(self) -> bool:
+        return not self.varies and all(f.kind != "nondeterministic" for f in self.findings)
 
 
 @dataclass(frozen=True)
@@ -125,6 +175,11 @@ class SurveyResult:
         """Failures first, then warnings."""
         found = [(cell, finding) for cell in self.cells for finding in cell.findings]
         return sorted(found, key=lambda pair: pair[1].verdict != "fail")
+
+    @property
+    def nondeterministic(self) -> list[Cell]:
+        """Two surveys with one seed, on one machine, agree in all other cells."""
+        return [cell for cell in self.cells if cell.report and not cell.is_deterministic]
 
     @property
     def judged(self) -> int:

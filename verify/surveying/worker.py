@@ -6,12 +6,13 @@ from importlib import metadata
 from multiprocessing.connection import Connection
 
 from verify.auditing.audits import NothingJudged, run_audit
+from verify.dtypes import DTYPES
 from verify.errors import UsageError
-from verify.operations import OPERATIONS
-from verify.operations.contract import Contract
 from verify.subjects.subject import Target
 from verify.surveying.bindings import Bindings
+from verify.surveying.fairness import preconditions_for, restricted
 from verify.surveying.results import Cell, Library
+from verify.surveying.rows import operation_of
 from verify.system.underflow import with_gradual_underflow
 
 
@@ -48,25 +49,28 @@ def blank_cell(
 ) -> Cell:
     call = bindings.call(operation)
     source = f"{call.helper.strip()}\n{call.expression}".strip()
-    return Cell(bindings.name, operation, dtype, source, status, None, problem, call.trade_off)
+    place = (bindings.name, operation, dtype)
+    return Cell(*place, source, status, None, problem, call.trade_off, call.varies)
 
 
 @with_gradual_underflow
 def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
     cell = blank_cell(bindings, operation, dtype, status="error")
-    if dtype in bindings.call(operation).refuses:
+    call, defined = bindings.call(operation), operation_of(operation)
+    if dtype in call.refuses:
         return replace(cell, status="unsupported", problem=f"It does not take {dtype}.")
     try:
         function = bindings.function(operation)
     except ModuleNotFoundError as error:  # this part of the library has an optional dependency
         return replace(cell, status="unsupported", problem=f"It needs {error.name}.")
+    preconditions = preconditions_for(defined, call.preconditions)
     try:
         report = run_audit(
-            OPERATIONS[operation],
-            Target(function, framework=bindings.framework),
-            Contract(),
+            restricted(defined, DTYPES[dtype], preconditions),
+            Target(function, framework=bindings.framework, overwrites=call.overwrites),
+            call.contract,
             dtypes=[dtype],
-            checks=bindings.call(operation).checks,
+            checks=call.checks,
             seed=seed,
         )
     except NothingJudged as error:
@@ -78,5 +82,12 @@ def _audited(bindings: Bindings, operation: str, dtype: str, seed: int) -> Cell:
         return replace(cell, problem=str(error))
     except Exception as error:
         return replace(cell, problem=_described(error))
+    checked = {section.check for section in report.sections}
+    excluded = (*report.excluded, *(x.excluded for x in preconditions if checked & {*x.checks}))
+    sections = tuple(
+        replace(section, findings=tuple(replace(f, operation=operation) for f in section.findings))
+        for section in report.sections
+    )
     # The notes advise on options of `audit`, which a survey does not have.
-    return replace(cell, status=report.verdict, report=replace(report, notes=()))
+    report = replace(report, operation=operation, sections=sections, excluded=excluded, notes=())
+    return replace(cell, status=report.verdict, report=report)

@@ -5,9 +5,19 @@ conventions: the axis, the divisor, eps and the reduction.
 """
 
 from verify.surveying.bindings import Bindings
-from verify.surveying.libraries import autograd, jax, numpy, optax, scipy, sklearn, torch
+from verify.surveying.libraries import (
+    autograd,
+    jax,
+    liger,
+    numpy,
+    optax,
+    scipy,
+    sklearn,
+    torch,
+    transformers,
+)
 
 LIBRARIES: dict[str, Bindings] = {
     module.BINDINGS.name: module.BINDINGS
-    for module in (numpy, scipy, torch, jax, optax, sklearn, autograd)
+    for module in (numpy, scipy, torch, jax, optax, sklearn, autograd, transformers, liger)
 }

@@ -1,6 +1,7 @@
 """HIPS autograd. Its values are NumPy's and SciPy's; the gradients are its own."""
 
 from verify.surveying.bindings import NUMPY_DTYPES, Bindings, Call
+from verify.surveying.fairness import NOT_THE_ORIGIN
 
 # Imported only where it is needed, since autograd is often installed without SciPy.
 _SPECIAL = "from autograd.scipy import special"
@@ -20,6 +21,6 @@ BINDINGS = Bindings(
         "maxout": "anp.max(x, axis=-1)",
         "logsumexp": Call("special.logsumexp(x, axis=-1)", _SPECIAL),
         "variance": "anp.var(x, axis=-1)",
-        "l2_norm": "anp.linalg.norm(x, axis=-1)",
+        "l2_norm": Call("anp.linalg.norm(x, axis=-1)", preconditions=(NOT_THE_ORIGIN,)),
     },
 )

@@ -1,6 +1,7 @@
 """JAX, under `jit`. Called eagerly, it would compile every primitive anew for every shape."""
 
 from verify.surveying.bindings import Bindings, Call
+from verify.surveying.fairness import NOT_THE_ORIGIN
 from verify.surveying.results import TradeOff
 
 _ONE_HEAD = """
@@ -21,7 +22,6 @@ BINDINGS = Bindings(
     framework="jax",
     imports="import jax\nimport jax.numpy as jnp",
     compiler="jax.jit",
-    on_request=("float16", "bfloat16"),
     calls={
         "sigmoid": "jax.nn.sigmoid(x)",
         "log_sigmoid": "jax.nn.log_sigmoid(x)",
@@ -40,10 +40,19 @@ BINDINGS = Bindings(
         "entropy": "jax.scipy.special.entr(p).sum(axis=-1)",
         "kl_divergence": "jax.scipy.special.rel_entr(p, q).sum(axis=-1)",
         "variance": "jnp.var(x, axis=-1)",
-        "l2_norm": "jnp.linalg.norm(x, axis=-1)",
+        "l2_norm": Call("jnp.linalg.norm(x, axis=-1)", preconditions=(NOT_THE_ORIGIN,)),
         "layer_norm": Call("jax.nn.standardize(x)", trade_off=_ONE_PASS),
         "least_squares": "jnp.linalg.lstsq(X, y)[0]",
         "newton_step": "jnp.linalg.solve(H, -g)",
-        "attention": Call("one_head(q, k, v)", _ONE_HEAD),
+        "attention": Call("one_head(q, k, v)", _ONE_HEAD, refuses=("float16",)),  # on the CPU
+        "mish": "jax.nn.mish(x)",
+        "elu": "jax.nn.elu(x)",
+        "softsign": "jax.nn.soft_sign(x)",
+        "hard_swish": "jax.nn.hard_swish(x)",
+        "squareplus": "jax.nn.squareplus(x)",
+        "logit": "jax.scipy.special.logit(x)",
+        "log1mexp": "jax.nn.log1mexp(x)",
+        "expm1": "jnp.expm1(x)",
+        "asinh": "jnp.arcsinh(x)",
     },
 )

@@ -13,6 +13,7 @@ BINDINGS = Bindings(
     framework="numpy",
     imports="import numpy as np",
     dtypes=NUMPY_DTYPES,
+    withdrawn=("logsumexp",),  # it has none: `logaddexp.reduce` rounds after each term
     calls={
         "softplus": "np.logaddexp(x, 0)",
         "tanh": "np.tanh(x)",
@@ -20,7 +21,6 @@ BINDINGS = Bindings(
         "hard_tanh": "np.clip(x, -1, 1)",
         "absolute": "np.abs(x)",
         "maxout": "np.max(x, axis=-1)",
-        "logsumexp": "np.logaddexp.reduce(x, axis=-1)",
         "variance": Call("np.var(x, axis=-1)", trade_off=_OWN_PRECISION),
         "l2_norm": "np.linalg.norm(x, axis=-1)",
         "least_squares": "np.linalg.lstsq(X, y)[0]",

@@ -1,6 +1,7 @@
 """PyTorch."""
 
 from verify.surveying.bindings import Bindings, Call
+from verify.surveying.fairness import IN_LOG_SPACE
 from verify.surveying.results import TradeOff
 
 _CLIPPED = """
@@ -25,6 +26,10 @@ _EPSILON = TradeOff(
     "It multiplies by max_norm / (norm + 1e-6), as documented under clip_grads_with_norm_.",
     kinds=("inaccurate",),
     dtypes=("float64", "float32"),
+)
+_EXTREMAL = TradeOff(
+    "Its notes on numerical accuracy say that large inputs may overflow in an intermediate result.",
+    kinds=("infinity",),
 )
 
 BINDINGS = Bindings(
@@ -51,7 +56,9 @@ BINDINGS = Bindings(
         "binary_cross_entropy": "F.binary_cross_entropy_with_logits(logits, targets,"
         " reduction='none')",
         "entropy": "torch.special.entr(p).sum(dim=-1)",
-        "kl_divergence": "F.kl_div(q.log(), p, reduction='none').sum(dim=-1)",
+        "kl_divergence": Call(
+            "F.kl_div(q.log(), p, reduction='none').sum(dim=-1)", preconditions=IN_LOG_SPACE
+        ),
         "variance": "torch.var(x, dim=-1, correction=0)",
         "l2_norm": "torch.linalg.vector_norm(x, dim=-1)",
         "layer_norm": "F.layer_norm(x, x.shape[-1:])",
@@ -59,12 +66,22 @@ BINDINGS = Bindings(
         "clip_by_norm": Call(
             "clipped(g, max_norm)", _CLIPPED, checks=("value",), trade_off=_EPSILON
         ),
-        "mean_squared_error": Call("by_row(F.mse_loss, a, b)", _BY_ROW),
+        "mean_squared_error": Call("by_row(F.mse_loss, a, b)", _BY_ROW, trade_off=_EXTREMAL),
         "least_squares": Call(
-            "torch.linalg.lstsq(X, y[:, None]).solution[:, 0]", refuses=("float16", "bfloat16")
+            "torch.linalg.lstsq(X, y[:, None]).solution[:, 0]",
+            refuses=("float16", "bfloat16"),
+            varies=True,
         ),
         "newton_step": "torch.linalg.solve(H, -g)",
         "attention": "F.scaled_dot_product_attention(q[None, None], k[None, None],"
         " v[None, None])[0, 0]",
+        "mish": "F.mish(x)",
+        "elu": "F.elu(x)",
+        "softsign": "F.softsign(x)",
+        "hard_swish": "F.hardswish(x)",
+        "logit": "torch.logit(x)",
+        "huber": "F.huber_loss(x, torch.zeros_like(x), reduction='none')",
+        "expm1": "torch.expm1(x)",
+        "asinh": "torch.asinh(x)",
     },
 )
