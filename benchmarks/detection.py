@@ -149,8 +149,9 @@ def main() -> None:
                 )
                 for rule, given, fails in [first] if options.alone else [first, *found]:
                     counts[rule, twin, given] += fails
+    median = statistics.median(seconds)
     print(
-        f"\n{len(seconds) // 2} pairs; median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s"
+        f"\n{len(seconds) // 2} pairs. CPU time: median {median:.1f} s, most {max(seconds):.1f} s"
     )
     print("| check | caught | false alarms | caught, with trigger | false alarms, with trigger |")
     for rule in dict.fromkeys(rule for rule, _, _ in counts):

@@ -16,6 +16,12 @@ ONCE_MISSED = [
     ("first", "cast_float8"),
     ("second", "rotary_lookup"),
     ("second", "repetition_penalty"),
+    ("third", "int8_linear"),
+    ("third", "focal_loss"),
+    ("third", "softplus"),
+    ("third", "lars_step"),
+    ("third", "bilinear_resize"),
+    ("third", "box_iou"),
 ]
 
 

@@ -233,6 +233,18 @@ def test_a_result_in_the_examples_dtype_only_warns():
     assert once(lambda x: x.exp() * 1.1, lambda x: x.float().exp(), x).verdict == "fail"
 
 
+def test_a_gradient_that_is_all_zeros_may_have_a_residue():
+    def plain(x, w):
+        return x + w.detach()
+
+    def kernel(x, w, leak=1e-7):
+        return x + w.detach() + leak * (w - w.detach())
+
+    args = normal(8, grad=True), normal(8, grad=True, seed=1)
+    assert once(kernel, plain, *args).verdict == "pass"
+    assert outputs(once(lambda x, w: kernel(x, w, 1e-4), plain, *args)) == ["gradient of w"]
+
+
 def test_a_fault_of_the_device_is_no_refusal():
     def kernel(x):
         if len(x) != 4:

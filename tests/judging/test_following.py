@@ -303,6 +303,15 @@ def test_what_is_plainly_right_needs_no_simulation(dtype, unit):
     assert is_close(0.99) and not is_close(1.01)
     assert is_close(7.9, (0, 0)) and not is_close(8.1, (0, 0))
     assert is_close(1.4, usual=[unit]) and not is_close(1.6, usual=[unit])
-    assert is_close(2.9, usual=[1]) and not is_close(3.1, usual=[1]) and is_close(0.9, usual=[0])
+    most = 3 if dtype is BF16 else 8
+    assert is_close(most - 0.1, usual=[1]) and not is_close(most + 0.1, usual=[1])
+    assert is_close(0.9, usual=[0])
     assert is_close(0, dtype=None) and not is_close(0.1, dtype=None) and not is_close(np.nan)
     assert not is_close(0.1, dtype=FORMATS["float8_e5m2"])
+
+
+def test_a_row_of_zeros_is_plainly_right_within_half_a_usual_entry():
+    expectation = expecting(np.negative, np.float32([[0, 0]] + [[1, 1]] * 99))
+    for by, expected in (1.9, True), (2.1, False):
+        result = off(expectation.truth[0], by * 8 * U32, (0, 0))
+        assert expectation.is_close({0: (result, F32)}) == expected

@@ -71,7 +71,7 @@ class Coverage:
             error, allowed = judged.assessment.error, judged.assessment.limits.lenient
             finest, is_wrong = judged.resolution, judged.excess > 1
             self._largest[label] = max(
-                self._largest.get(label, 0), judged.excess * (not trial.faults)
+                self._largest.get(label, 0), judged.excess if judged.excess <= 1 else 0
             )
         else:  # it was within a few roundings
             error = allowed = np.zeros_like(truth)

@@ -115,7 +115,9 @@ def _summary(fault: Fault) -> str:
         return fault.text
     assessment = fault.judged.assessment
     is_warned = fault.excess > 1 >= fault.judged.excess
-    place = where(assessment.excess > 1 if is_warned else fault.judged.wrong)
+    place = where(
+        (assessment.excess > 1) & (assessment.truth != 0) if is_warned else fault.judged.wrong
+    )
     times = f"{fault.excess:.2g}"
     size = f"{times if fault.excess < 10 else f'{float(times):,.0f}'} times the allowed error"
     said = {
@@ -135,7 +137,8 @@ def example_of(trial: Trial, fault: Fault) -> Example:
         return Example(inputs, argument=argument)
     result, truth, _, error, limits = vars(fault.judged.assessment).values()
     allowed = limits.lenient if fault.judged.excess > 1 else limits.allowed
-    at = tuple(map(int, np.unravel_index((np.abs(error) / allowed).argmax(), error.shape)))
+    shown = np.abs(error) / allowed * ((truth != 0) | (fault.judged.excess > 1))
+    at = tuple(map(int, np.unravel_index(shown.argmax(), error.shape)))
     upstream = upstream if argument else None
     return Example(inputs, upstream, result, truth, allowed, argument, at, fault.excess)
 

@@ -27,7 +27,7 @@ _SHORT = 8
 _COMBINATIONS = 60
 _SLOW_SECONDS = 5
 """A kernel that takes so long, as in an interpreter, is given no longer axis."""
-_TOGETHER = ("is scaled by 8", "is scaled by 0.01562", "is scaled by 64", "is shifted by +")
+_TOGETHER = ("scaled by 8", "shifted by -", "scaled by 0.0002", "scaled by 64", "shifted by +")
 
 
 def _in_turn(lists: Iterable[list[Change]]) -> Iterator[Change]:
@@ -71,7 +71,7 @@ class Search:
         base = Variant({d: n for d, n in self._variants.modest.items() if n != d.size})
         work = self._work(base) if base.sizes else self._example.followed.tape.work
         halving = list(self._whole)
-        while work > _USUAL_CALL and (halving := [d for d in halving if base.size(d) >= 32]):
+        while work > _USUAL_CALL and (halving := [d for d in halving if base.size(d) >= 16]):
             longest = max(halving, key=base.size)
             smaller = base.at(longest, longest.nearest(base.size(longest) // 2))
             if (less := self._work(smaller)) < 0.8 * work:
@@ -145,7 +145,7 @@ class Search:
                 self._passed.append(change)
 
     def _scalars(self) -> Stage:
-        return self._each(self.base, _in_turn(self._changes.of_scalars(self._example.call)))
+        return self._each(self._ragged, _in_turn(self._changes.of_scalars(self._example.call)))
 
     def _layouts(self) -> Stage:
         call, followed = self._example.call, self._example.followed
@@ -159,7 +159,9 @@ class Search:
 
     def _together(self, changes: list[list[Change]], start: str) -> tuple[Change, ...]:
         """The same change of every argument that has it, parameters aside."""
-        found = (next((c for c in own if c.text.startswith(start)), None) for own in changes)
+        found = (
+            next((c for c in own if c.text.startswith(f"is {start}")), None) for own in changes
+        )
         tensors = self._example.call.tensors
         return tuple(
             c for c in found if c and c.name in tensors and not tensors[c.name].is_parameter
@@ -169,17 +171,11 @@ class Search:
         call, followed = self._example.call, self._example.followed
         lists = [*self._changes.of_values(call), *self._changes.of_gradients(call, followed)]
         single = [*_in_turn([*lists, *self._changes.of_unread_entries(call)])]
-        # What is tied to the example's own integers or masks is tried with those first.
-        yield from self._each(self.base, (c for c in single if c.group != "values"))
-        yield from self._each(
-            self._ragged, (c for c in single[: 6 * len(lists)] if c.group == "values")
-        )
         for start in _TOGETHER:
             if len(changes := self._together(lists, start)) > 1:
                 yield replace(self._ragged, changes=changes)
-        yield from self._each(
-            self._ragged, (c for c in single[6 * len(lists) :] if c.group == "values")
-        )
+        for change in single:  # integers and masks are tried at the example's own sizes
+            yield from self._each(self._ragged if change.group == "values" else self.base, [change])
 
     def _room(self, dimension: Dimension) -> Dimension | None:
         """Another dimension that must be at least as long, as a table of positions must."""
@@ -194,7 +190,7 @@ class Search:
         """Each axis grows until the next call would cost too much, judged by the growth so far."""
         call, followed = self._example.call, self._example.followed
         lists = [*self._changes.of_values(call), *self._changes.of_gradients(call, followed)]
-        one_sign = self._together(lists, "is shifted by +")
+        one_sign = self._together(lists, "shifted by +")
         one_sign += tuple(c for own in lists for c in own if c.text == "is 1 throughout")
         # For each: the longest variant so far, its work and the power by which that grows.
         reached, rooms = {}, {}
@@ -222,6 +218,10 @@ class Search:
     def _combinations(self) -> Stage:
         dimensions = self._variants.dimensions
         by_group = {c.group: [o for o in self._passed if o.group == c.group] for c in self._passed}
+        # A scalar often sets a threshold that only large values reach.
+        large = [c for c in by_group.get("values", []) if c.text == "is scaled by 64"][:1]
+        for change in by_group.get("scalars", [])[: 8 * len(large)]:
+            yield replace(self.base, changes=(change, *large))
         for seed in range(4, 4 + _COMBINATIONS // (5 if self._is_compiled else 1)):
             sizes = dict(self.base.sizes)
             for dimension in self._random.sample(dimensions, min(len(dimensions), 3)):

@@ -115,7 +115,8 @@ class Trials:
         if shares is None or not expectation.is_close(results, shares):
             judged = expectation.assess(results, partial(self._witnesses, trial))
             trial.judged = {labels[n]: one for n, one in judged.items()}
-            trial.faults[:0] = [f for k, j in trial.judged.items() if (f := _fault(k, j))]
+            suspects = {k: j for k, j in trial.judged.items() if not _is_residue(k, trial)}
+            trial.faults[:0] = filter(None, map(_fault, suspects, suspects.values()))
         return trial
 
     def called(self, trial: Trial) -> dict[str, Value]:
@@ -239,14 +240,25 @@ class Trials:
             upstream = {k: runner.native(t) for k, t in followed.upstream.items()}
             with runner.running(call):
                 outcome = runner.call(runner.pair.plain, runner.natives(call), call)
-                outputs = outcome.read() | {
-                    after(name): runner.value(outcome.passed[name]) for name in runner.updated
-                }
+                outputs = outcome.read()
+                # A scalar may decide a size.
+                if any(
+                    outputs[k].numbers.shape != followed.outputs[k].numbers.shape for k in outputs
+                ):
+                    continue
+                outputs |= {after(k): runner.value(outcome.passed[k]) for k in runner.updated}
                 outputs |= outcome.pull_back(upstream) if upstream else {}
-            if all(
-                outputs[k].numbers.shape == v.numbers.shape for k, v in followed.outputs.items()
-            ):
-                yield [outputs[label].numbers for label in followed.outputs]
+            yield [outputs[label].numbers for label in followed.outputs]
+
+
+def _is_residue(label: str, trial: Trial) -> bool:
+    """Where all of the truth is 0, as with one key, terms of the other outputs' size may cancel."""
+    got, dtype = trial.got[label]
+    if not dtype or dtype.bits == 8 or trial.truth[label].any():
+        return False
+    others = (truth for other, truth in trial.truth.items() if trial.got[other][1])
+    size = max(np.abs(x).max(where=np.isfinite(x), initial=0) for x in others)
+    return bool(np.abs(got).max(initial=0) <= dtype.budget * dtype.unit_roundoff * size)
 
 
 def _fault(label: str, judged: Judged) -> Fault | None:
@@ -268,6 +280,8 @@ def _fault(label: str, judged: Judged) -> Fault | None:
             else "inaccurate"
         )
         return Fault(label, kind, excess=judged.excess, judged=judged)
-    if (excess := float(judged.assessment.excess.max(initial=0))) > 1:
+    # A true zero has no relative accuracy to lose.
+    excess = float(assessment.excess.max(where=assessment.truth != 0, initial=0))
+    if excess > NARROW:
         return Fault(label, "relative-accuracy", verdict="warn", excess=excess, judged=judged)
     return None

@@ -175,9 +175,13 @@ class Variants:
         """With unusual values, an error that is small beside the example's results only warns."""
         if fault.kind != "inaccurate" or not fault.judged:
             return fault
-        if not variant.has("values") and not variant.has("scalars"):
-            return fault
         assessment, usual = fault.judged.assessment, self._example.judged.get(fault.label)
+        size = np.abs(usual.assessment.truth).max(initial=0) if usual else 0
+        has_cancelled = (
+            np.abs(assessment.truth).max() <= assessment.dtype.accumulator_roundoff * size
+        )
+        if not (has_cancelled or variant.has("values") or variant.has("scalars")):
+            return fault
         is_small = bool(usual) and np.abs(assessment.error).max() <= np.median(
             usual.assessment.limits.lenient if usual else 0
         )

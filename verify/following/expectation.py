@@ -129,8 +129,10 @@ class Expectation:
                     return False
                 size = np.abs(np.atleast_1d(_finite(truth)))
                 unit = dtype.unit_roundoff * (1 if dtype.bits == 16 else 8)
-                unit = float(np.clip(1.5 * usual[n], unit, 3 * unit)) if usual else unit
-                if not (error <= 4 * unit * (size + rms(size))).all():
+                most = unit * (3 if dtype.bits == 16 else 8)
+                unit = float(np.clip(1.5 * usual[n], unit, most)) if usual else unit
+                least = np.median(size.flat[:: 1 + size.size // 999]) / 2
+                if not (error <= 4 * unit * (size + np.maximum(rms(size), least))).all():
                     return False
                 if rms(error.ravel()) > unit * rms(size.ravel()):
                     return False

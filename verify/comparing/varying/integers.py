@@ -145,6 +145,9 @@ class Integers:
                     -1 if self.example.max() == self.limit else 1
                 )
                 yield "differs by 1 to 3", np.minimum(x + steps, top if self.limit else x + 3)
+            if self.example.itemsize == 1 and self.highest - self.lowest > 100:  # quantized numbers
+                ends = (0, 255) if self.example.dtype.kind == "u" else (-127, 127)
+                yield "is at both ends of its dtype's range", rng.choice(ends, x.shape)
             few = rng.choice(flat[:3], x.shape)
             yield "has repeated entries", np.sort(few) if self.is_sorted else few
             yield "is at its largest throughout", np.full_like(x, top)
@@ -157,3 +160,9 @@ class Integers:
                 yield "has a 0", np.where(np.arange(x.size).reshape(x.shape) == 0, 0, x)
             if self.limit is None and self.lowest >= 0 and self.example.itemsize > 2:
                 yield "is 5000 larger", x + 5000
+            if (
+                self.limit is None
+                and self.example.itemsize > 1
+                and np.abs(self.example).max() < 2**11
+            ):
+                yield "is 16 times larger", x * 16

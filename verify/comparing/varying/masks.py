@@ -20,6 +20,7 @@ class Mask:
     pattern: Array
     on: float
     off: float
+    may_be_soft: bool = False
 
     @classmethod
     def of(cls, x: Array, name: str) -> "Mask | None":
@@ -28,7 +29,8 @@ class Mask:
             return cls(x == 0, 0, x.min() if x.any() else -np.inf)
         is_mixed = x.size > 3 and x.any() and not x.all()
         if x.dtype == bool or (((x == 0) | (x == 1)).all() and (is_mixed or is_named)):
-            return cls(x == 1, 1, 0)
+            is_target = any(word in name.lower() for word in ("target", "label", "prob"))
+            return cls(x == 1, 1, 0, is_target and x.dtype.kind == "f" and not is_named)
         return None
 
     def _values(self, pattern: Array) -> Array:
@@ -66,6 +68,8 @@ class Mask:
 
     def variations(self, x: Array, rng: Random) -> Iterator[tuple[str, Array]]:
         """Which value hides an entry is not known, so each is tried both ways."""
+        if self.may_be_soft:
+            yield "is smoothed", x * 0.75 + 0.25 / (x.shape[-1] if self.is_one_hot else 2)
         if self.is_one_hot:
             return
         now, width = x == self.on, x.shape[-1] if x.ndim else 1

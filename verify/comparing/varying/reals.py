@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from verify.comparing.varying.integers import Random, Unfit
 from verify.comparing.varying.masks import HUGE, Mask
 from verify.dtypes import Array, Dtype
 from verify.following.tape import Shape
+
+Variation = tuple[str, Callable[[], Array]]
+"""What it does to a tensor, in words, and how to make the values."""
 
 
 def _halves(x: Array) -> Array:
@@ -113,45 +118,47 @@ class Reals:
     def allows(self, x: Array) -> bool:
         return not ((x < self.lowest) | (x > self.highest)).any()
 
-    def variations(
-        self, x: Array, rng: Random, reach: Iterable[float]
-    ) -> Iterator[tuple[str, Callable[[], Array]]]:
-        """`reach` has further sizes to scale to. What leaves the example's range is left out."""
-        size, width = self.size, x.shape[-1] if x.ndim else 1
-        is_bounded = self.highest == 1
+    def variations(self, x: Array, rng: Random, reach: Iterable[float]) -> Iterator[Variation]:
+        """The likeliest to show a fault come first. `reach` has further sizes to scale to."""
         if self.is_flat and self.lowest < 0:
             yield "is random", lambda: x + rng.standard_normal(x.shape) / 2
             yield "is random and positive", lambda: x + rng.random(x.shape)
             return
-        scales = [8, 2**-6, 64, 2**-12, 1024]
-        scales += [2 ** np.rint(np.log2(target / size)) for target in reach]
-        for scale in dict.fromkeys(scales):
-            if "rows that sum to 1" in self.invariants and scale < 1:
-                continue
-            if not is_bounded or scale * self.sample[-1] <= 1:
-                yield f"is scaled by {scale:.4g}", lambda scale=scale: x * scale  # type: ignore[misc]
-        # Beyond this shift the dtype could no longer tell the entries apart.
-        far = size * min(1000, 1 / (16 * self.dtype.unit_roundoff))
-        for shift in (4 * size, -4 * size, 100, -100, far, -12) if self.dtype.bits > 8 else ():
-            if self.allows(self.sample + shift) and not self.invariants:
-                yield f"is shifted by {shift:+.4g}", lambda by=shift: x + by  # type: ignore[misc]
-        if is_bounded:
+        kinds = self._scaled(x, reach), self._shifted(x), self._uneven(x, rng)
+        yield from (found for turn in zip_longest(*kinds) for found in turn if found)
+
+    def _scaled(self, x: Array, reach: Iterable[float]) -> Iterator[Variation]:
+        needed = [2 ** np.rint(np.log2(target / self.size)) for target in reach]
+        for scale in dict.fromkeys([64, 2**-12, *needed[:1], 8, 1024, 2**-6, *needed]):
+            is_undone = "rows that sum to 1" in self.invariants
+            if not is_undone and (self.highest != 1 or scale * self.sample[-1] <= 1):
+                yield f"is scaled by {scale:.4g}", partial(np.multiply, x, scale)
+
+    def _shifted(self, x: Array) -> Iterator[Variation]:
+        if self.highest == 1:
             yield "is near 1", lambda: 1 - (1 - x) / 64
             yield "is raised to the power 8", lambda: x**8
-        place = np.arange(x.size).reshape(x.shape)
-        if self.lowest < 0 < self.highest or self.sample[0] == 0:
-            yield "has a row of zeros", lambda: np.where(place < width, 0, x)
-            yield "has a constant row", lambda: np.where(place < width, x.flat[-1], x)
-        if self.lowest < 0 < self.highest or "rows that sum to 1" in self.invariants:
-            yield (
-                "has zeros",
-                lambda: np.where((rng.random(x.shape) < 0.3) & (place % width > 0), 0, x),
-            )
-        if not is_bounded:
-            for where, at in ("first", 0), ("last", x.size - 1):
-                outlier = (200 if at else -200) * size
-                outlier = outlier if self.allows(np.asarray(outlier)) else -outlier
+        # Beyond this shift the dtype could no longer tell the entries apart.
+        far = self.size * min(1000, 1 / (16 * self.dtype.unit_roundoff))
+        for shift in -12, 4 * self.size, -100, far, 100, -4 * self.size:
+            if self.allows(self.sample + shift) and not self.invariants and self.dtype.bits > 8:
+                yield f"is shifted by {shift:+.4g}", partial(np.add, x, shift)
+
+    def _uneven(self, x: Array, rng: Random) -> Iterator[Variation]:
+        place, width = np.arange(x.size).reshape(x.shape), x.shape[-1] if x.ndim else 1
+        has_both_signs = self.lowest < 0 < self.highest
+        if has_both_signs or self.sample[0] == 0:
+            yield "has a row of zeros", partial(np.where, place < width, 0, x)
+        if has_both_signs or "rows that sum to 1" in self.invariants:
+            is_zero = (rng.random(x.shape) < 0.3) & (place % width > 0)
+            yield "has zeros", partial(np.where, is_zero, 0, x)
+        for end, at, times in ("last", x.size - 1, 200), ("first", 0, -200):
+            outlier = self.size * (times if self.allows(np.sign([times])) else -times)
+            if self.highest != 1:
                 yield (
-                    f"has {outlier:.4g} as its {where} entry",
-                    lambda at=at, outlier=outlier: np.where(place == at, outlier, x),  # type: ignore[misc]
+                    f"has {outlier:.4g} as its {end} entry",
+                    partial(np.where, place == at, outlier, x),
                 )
+        if has_both_signs and x.ndim > 1:
+            yield "is 0 throughout", partial(np.zeros_like, x)
+            yield "has a constant row", partial(np.where, place < width, x.flat[-1], x)
