@@ -246,7 +246,8 @@ class Comparison:
                     self._coverage.add(trial, variant, example.call)
                     return variant, trial
                 if trial.failure and not narrow and variants.recurs(variant):
-                    narrow = variant, replace(trial)
+                    again = variants.tried(variant, is_thorough=True)
+                    narrow = (variant, again) if again and again.failure else None
                 trial.faults = [f for f in trial.faults if f.verdict == "warn"]
                 self._coverage.add(trial, variant, example.call)
                 needed = [

@@ -41,7 +41,7 @@ class Shrinker:
 
     def _takes(self, variant: Variant) -> bool:
         """Goes on from the variant if it fails in the same output, and not narrowly."""
-        trial = self._tried(variant)
+        trial = self._tried(variant, is_thorough=self._failure.excess < NARROW)
         failure = trial.failure if trial else None
         if not trial or not failure or failure.label != self._failure.label:
             return False

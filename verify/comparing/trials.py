@@ -92,7 +92,11 @@ class Trials:
         return Expectation(followed.tape, followed.working, own, self._seed)
 
     def run(
-        self, trial: Trial, expectation: Expectation, usual: Mapping[str, float] | None = None
+        self,
+        trial: Trial,
+        expectation: Expectation,
+        usual: Mapping[str, float] | None = None,
+        enough: float = 1,
     ) -> Trial:
         """With the `usual` relative errors, what is plainly right is not judged in detail."""
         started = time.monotonic()
@@ -113,7 +117,7 @@ class Trials:
         results = {labels.index(label): got for label, got in trial.got.items()}
         shares = [usual.get(label, 0) for label in labels] if usual is not None else None
         if shares is None or not expectation.is_close(results, shares):
-            judged = expectation.assess(results, partial(self._witnesses, trial))
+            judged = expectation.assess(results, partial(self._witnesses, trial), enough)
             trial.judged = {labels[n]: one for n, one in judged.items()}
             suspects = {k: j for k, j in trial.judged.items() if not _is_residue(k, trial)}
             trial.faults[:0] = filter(None, map(_fault, suspects, suspects.values()))

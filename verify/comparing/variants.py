@@ -129,7 +129,10 @@ class Variants:
         if not trial or not expectation or not expectation.is_defined:
             return None
         tape, before = trial.followed.tape, trial.followed.tape.replays
-        self._trials.run(trial, expectation, None if is_thorough else self._usual)
+        if is_thorough:
+            self._trials.run(trial, expectation)
+        else:  # a narrow failure counts only if it `recurs`, which is asked thoroughly
+            self._trials.run(trial, expectation, self._usual, NARROW)
         self.spent += tape.work * (tape.replays - before)
         if trial.failure and trial.failure.kind not in FATAL and not self._is_meant(variant, trial):
             return None
@@ -215,9 +218,13 @@ class Variants:
         ]
 
     def recurs(self, variant: Variant) -> bool:
-        """Whether two of three calls with other values fail."""
-        again = (self.tried(replace(variant, seed=variant.seed + 7 * n)) for n in (1, 2, 3))
-        return sum(bool(other and other.failure) for other in again) >= 2
+        """Whether it fails when judged thoroughly, and in one of two calls with other values."""
+        again = (
+            self.tried(replace(variant, seed=variant.seed + 7 * n), is_thorough=True)
+            for n in range(3)
+        )
+        fails = (bool(other and other.failure) for other in again)
+        return next(fails) and any(fails)
 
 
 def _is_alike(call: Call, other: Call) -> bool:

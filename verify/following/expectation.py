@@ -142,17 +142,19 @@ class Expectation:
         self,
         results: Mapping[int, tuple[Array, Dtype | None]],
         witnesses: Callable[[], Iterable[Outputs]] = tuple,
+        enough: float = 1,
     ) -> dict[int, Judged]:
         """Takes real results with their dtypes, by the number of the output.
 
         Before one fails, more runs are made, ties are tipped, and the errors of the `witnesses`,
-        which are further outputs known to be sound, are allowed.
+        which are further outputs known to be sound, are allowed. That stops once no error is over
+        `enough` times its limit.
         """
         with np.errstate(all="ignore"):
             judged = {n: self._judged(n, *results[n]) for n in results}
             for turn in range(MOST_TIE_ROUNDS):
                 before = sum(np.count_nonzero(j.wrong) for j in judged.values())
-                if not before:
+                if all(j.excess <= enough for j in judged.values()):
                     break
                 if self._reach is None:
                     self._look_again(witnesses)
