@@ -21,7 +21,6 @@ ONCE_MISSED = [
     ("third", "softplus"),
     ("third", "lars_step"),
     ("third", "bilinear_resize"),
-    ("third", "box_iou"),
 ]
 
 

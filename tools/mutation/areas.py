@@ -35,6 +35,12 @@ _JUDGING_TESTS = (
     "tests/judging/test_typical.py",
     "tests/judging/test_verdict_rule.py",
 )
+_FOLLOWING = tuple(f"verify/following/{name}.py" for name in ("expectation", "rounding", "tape"))
+_FOLLOWING_TESTS = (
+    "tests/judging/test_following.py",
+    "tests/comparing/test_signatures.py",
+    "tests/comparing/test_false_alarms.py",
+)
 _WHOLE_PRODUCT = re.compile(
     r"subprocess|CliRunner|verify\.(audit|assert_conforms|cli|surveying)|catalog\.checks|\btools\."
 )
@@ -63,5 +69,6 @@ def areas(root: Path) -> dict[str, Area]:
         "reference": Area(
             (*matching("reference/**/*.py"),), (CHECKS, _DOCUMENTED_DEFAULTS, *library_tests)
         ),
+        "following": Area(_FOLLOWING, _FOLLOWING_TESTS),
         "judging": Area((*(path for each in _JUDGING for path in matching(each)),), _JUDGING_TESTS),
     }

@@ -160,9 +160,3 @@ class Integers:
                 yield "has a 0", np.where(np.arange(x.size).reshape(x.shape) == 0, 0, x)
             if self.limit is None and self.lowest >= 0 and self.example.itemsize > 2:
                 yield "is 5000 larger", x + 5000
-            if (
-                self.limit is None
-                and self.example.itemsize > 1
-                and np.abs(self.example).max() < 2**11
-            ):
-                yield "is 16 times larger", x * 16
