@@ -32,6 +32,14 @@ def test_faults_in_a_module_and_in_its_child_are_both_found():
     ]
 
 
+@pytest.mark.parametrize(("value", "kind"), [(torch.nan, "nan"), (torch.inf, "infinity")])
+def test_a_lost_weight_accuses_its_module_alone(value, kind):
+    model, args = made(Transformer)
+    model.layers[1].up.weight.data[3, 3] = value
+    expected = [("fail", kind, "layers.1.up"), ("fail", "weights", "layers.1.up")]
+    assert found(against_sound(model, args)) == expected
+
+
 def test_weights_permuted_to_suit_interleaved_pairs_are_no_failure():
     model, args = made(Transformer, "rotary")
     order = torch.arange(3 * WIDTH).view(3, HEADS, -1)

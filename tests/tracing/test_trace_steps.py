@@ -199,6 +199,10 @@ def test_a_wrong_kernel_of_pytorchs_own_fails():
         assert found(traced(torch.asinh, "bfloat16")) == [("fail", "inaccurate", False)]
 
 
+def test_a_kernel_of_pytorchs_own_that_rounds_its_constant_does_not_fail():
+    assert traced(lambda x: (x * 4).remainder(0.7), "bfloat16").verdict != "fail"
+
+
 BACKWARDS = {
     "relu": (torch.relu, lambda x, g: g * (x > 0), lambda x, g: g),
     "2%": (torch.sin, lambda x, g: g * x.cos(), lambda x, g: g * x.cos() * 1.02),

@@ -32,8 +32,9 @@ class Marks(NamedTuple):
 
     @classmethod
     def of_constant(cls, low: float, high: float) -> "Marks":
-        """Data may be as negative as a mask, but then it has positive entries too."""
-        return cls(is_mask=(low <= MASKED and (high <= 0 or low == -math.inf)) or high == math.inf)
+        """Data may be as large as a mask, but then it has entries of the other sign too."""
+        is_low = low == -math.inf or (low <= MASKED and high <= 0)
+        return cls(is_mask=is_low or (high == math.inf and low >= 0))
 
     def joined(self, other: "Marks") -> "Marks":
         return Marks(self.origin or other.origin, self[1] or other[1], max(self[2], other[2]))
@@ -82,7 +83,7 @@ class Watch:
             return Marks(None, is_mask, warned * is_near)
         if is_mask and high == -math.inf and not origins:
             return Marks(None, True)
-        if origins and origins[0].kind != "infinity":
+        if origins and not _may_be_mask(origins[0]):
             return Marks(origins[0], is_mask)
         found = _broken(step, entry, dtype, details(), is_masking)
         if found and found.kind == "overflow":
@@ -105,9 +106,13 @@ class Watch:
         self.warnings.append(replace(found, remedy=overflow_remedy(dtype, entry)))
 
 
+def _may_be_mask(origin: TraceFinding) -> bool:
+    """As the logarithm of zero often is."""
+    return origin.kind == "infinity" and origin.got == -math.inf
+
+
 def _gravity(origin: TraceFinding) -> tuple[bool, int]:
-    """The logarithm of zero is often a mask, so any other origin comes first."""
-    return origin.kind == "infinity", origin.step
+    return _may_be_mask(origin), origin.step
 
 
 def operands_of(details: Details) -> tuple[str, ...]:
@@ -155,6 +160,9 @@ def _broken(
             return finding("nan", undefined, f"{name} is given NaN by an input or a weight.")
         remedy = "A mask's infinity reaches it: is a whole row masked?" if is_masking else None
         return finding("nan", undefined, f"{name} makes NaN in COUNT.", remedy)
-    if lost.any() and entry.rounds and not is_masking:
+    is_product = any(part in entry.operator for part in ("mm", "conv", "dot"))
+    if lost.any() and entry.rounds and (is_product or not is_masking):
+        if any(np.isinf(x).any() for x, _ in details.operands):
+            return finding("infinity", lost, f"{name} is given infinity by an input or a weight.")
         return finding("infinity", lost, f"{name} makes infinity of finite numbers in COUNT.")
     return None

@@ -19,6 +19,8 @@ _WORTH = 0.1
 """A remedy is tried if it has this share, which would lower the error by 5%."""
 _MOST_LINES = 3
 _UNEXPLAINED = 0.005
+_NEGLIGIBLE = 2.0**-16
+"""An error under 256 roundings of float32 needs no remedy."""
 
 
 def error_of(program: Program, values: Sequence[Array], truth: list[Array], kind: bool) -> Distance:
@@ -76,6 +78,8 @@ def remedies_of(
 ) -> tuple[Remedy, ...]:
     """Each is run. One that costs more than another and does no better is dropped."""
     remedies: list[Remedy] = []
+    if error < _NEGLIGIBLE:
+        return ()
     rounding = {entry.place[:2] for entry in program.entries if entry.rounds}
     for module, lines in _candidates([s for s in shares if (s.module, s.line) in rounding]):
 

@@ -176,6 +176,8 @@ class Against:
                 got = ours.outputs()
                 off = difference(got, expected, paths)
         inner = list(visit.within())
+        if any(not x.isfinite().all() for part in inner for x in (part.offsets or {}).values()):
+            return  # a part's NaN cannot be undone, so nothing is known of this module's own code
         if any(part.offsets for part in inner):
             undone = replace(theirs, offsets=self._offsets(inner))
             with_parts = undone.outputs()
@@ -186,9 +188,7 @@ class Against:
             else:
                 theirs, expected, off = undone, with_parts, rest
         if off.row > _SAME[dtype.bits] and self._is_real(visit, off, got, paths, theirs.outputs):
-            visit.offsets = {
-                b: gap(got[a], expected[b]).nan_to_num(0, 0, 0) for a, b in paths.items()
-            }
+            visit.offsets = {b: gap(got[a], expected[b]) for a, b in paths.items()}
             visit.finding = self._finding(visit, off, dtype, f"Its output{off.path}")
         elif self._request.backward and not self._is_accused(visit, inner):
             self._examine_gradients(visit, ours, theirs, paths, dtype)
@@ -284,16 +284,18 @@ class Against:
         if not dtype or dtype.bits == 64 or off.relative > COARSE[dtype.bits]:
             return True
         nodes = self._recording.graph.nodes[visit.start : visit.end]
-        if (
-            sum(region.memory.size for node in nodes for region in node.results if region)
-            > _MOST_TAPED
-        ):
-            return False
-        narrow = getattr(torch, dtype.name)
-        try:
-            tape = steps.taped(lambda _: [run(narrow)[paths[off.path]]], [], [0])
-            expectation = Expectation(tape, dtype, None)
-        except (steps.TooLarge, Unfollowed, RuntimeError):
+        entries = sum(region.memory.size for node in nodes for region in node.results if region)
+        narrow, expectation = getattr(torch, dtype.name), None
+        if entries <= _MOST_TAPED:
+            with suppress(steps.TooLarge, Unfollowed, RuntimeError):
+                tape = steps.taped(lambda _: [run(narrow)[paths[off.path]]], [], [0])
+                expectation = Expectation(tape, dtype, None)
+        if not expectation:
+            self._uncompared[visit.name] = (
+                f"it differs by {percent(off.relative)}, and whether constants in {dtype.name}"
+                " explain that could not be simulated"
+            )
+            self._compared.pop(visit.name)
             return False
         truth = real(widened(run()[paths[off.path]]))
         ours = real(widened(got[off.path]))

@@ -1,5 +1,6 @@
 """One step as a function of its tensors, which can be run again in any dtype."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -9,6 +10,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from verify.dtypes import Dtype
 from verify.following.tape import Kind
 from verify.following.torch_steps import _kind, _named, format_of
 
@@ -124,6 +126,15 @@ class Operator(Call):
 
         args = _changed(self._args, filled)
         return self.operator(*args, **{k: _changed(v, filled) for k, v in self._kwargs.items()})
+
+    def with_constants_in(self, dtype: Dtype) -> "Operator":
+        def rounded(value: Any) -> Any:
+            return float(dtype.round(value)) if isinstance(value, float) else value
+
+        other = copy.copy(self)
+        other._args = _changed(self._args, rounded)
+        other._kwargs = {name: _changed(value, rounded) for name, value in self._kwargs.items()}
+        return other
 
     def results(self, returned: Any, operands: Tensors) -> Tensors:
         written = [operands[n] for n in self.written]

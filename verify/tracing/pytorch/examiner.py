@@ -1,7 +1,7 @@
 """Decides which steps need the judge, and puts what it says into findings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from verify.dtypes import Dtype, name_of
@@ -22,6 +22,8 @@ _READS_ITS_RESULT = "scaled_dot_product_attention backward"
 """It subtracts a sum over the forward's rounded result. So it makes two roundings, and they do not
 shrink with a row whose terms cancel."""
 _TF32 = 2.0**-10
+_NEGLIGIBLE = 2.0**-16
+"""No warning is worth reading about a relative error under 256 roundings of float32."""
 
 
 @dataclass(slots=True)
@@ -126,17 +128,19 @@ class Examiner:
         )
         details = {"operands": shown(operands), "got": miss.got, "wide": miss.wide}
         found = entry.finding(step, "fail", "inaccurate", summary, **details)
-        # PyTorch's own kernels may add in their dtype or in TF32. That is no fault of the model's.
-        if not call.is_custom and terms > 1:
-            unit = _TF32 if result.got.is_cuda and dtype.bits == 32 else terms * dtype.unit_roundoff
-            if miss.relative <= unit * steps.cancellation(call, operands, miss.result):
-                remedy = (
-                    "PyTorch's own kernel holds its sums in too few bits. Give it wider operands."
-                )
-                found = entry.finding(
-                    step, "warn", "accumulator", summary, remedy=remedy, **details
-                )
-        self._seen.findings.append(found)
+        if call.is_custom:
+            self._seen.findings.append(found)
+            return
+        # What PyTorch's own kernels do by design is no fault of the model's.
+        unit = _TF32 if result.got.is_cuda and dtype.bits == 32 else terms * dtype.unit_roundoff
+        if terms > 1 and miss.relative <= unit * steps.cancellation(call, operands, miss.result):
+            remedy = "PyTorch's own kernel holds its sums in too few bits. Give it wider operands."
+            found = replace(found, verdict="warn", kind="accumulator", remedy=remedy)
+        elif steps.is_backward_stable(call, operands, miss.result, result.got):
+            remedy = "PyTorch's own kernel rounds its constants or steps. Give it wider operands."
+            found = replace(found, verdict="warn", remedy=remedy)
+        if found.verdict == "fail" or miss.relative > _NEGLIGIBLE:
+            self._seen.findings.append(found)
 
     def summed(
         self, step: int, entry: Entry, region: Region, result: Result, sums: Sequence[PartialSum]

@@ -52,7 +52,7 @@ def source_line() -> str | None:
 def definition(function: Any) -> str | None:
     """The line where a function of the user's begins."""
     code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
-    if code is None or _role(code.co_filename) == _HIDDEN:
+    if code is None or _role(code.co_filename) != _SOURCE:
         return None
     file, first = code.co_filename, code.co_firstlineno
     lines = (n for n in range(first, first + 8) if "def " in linecache.getline(file, n))

@@ -124,7 +124,7 @@ class Recorded:
             regions = [r if r.memory in unrounded else None for r in node.operands]
             return rounded(operands, regions)
 
-        def change(step: int, _: Tensors, results: Tensors) -> Tensors:
+        def change(step: int, operands: Tensors, results: Tensors) -> Tensors:
             node = self._graph.nodes[step]
             if step in steps or not self.entries[step].rounds:
                 is_moved = any(region.memory in unrounded for region in node.operands)
@@ -132,6 +132,15 @@ class Recorded:
                 if (step in steps or is_moved) and not isinstance(node.call, Rounding):
                     unrounded.update(region.memory for region in node.results if region)
                 return results
+            # A fused step or a sum errs by more than its last rounding, so it is really run.
+            is_narrow = node.call.kind is Kind.PRODUCT or not unrounded & {
+                r.memory for r in node.operands
+            }
+            dtype = self.entries[step].dtype
+            inexact = (None, Kind.SUM, *[Kind.PRODUCT] * (dtype is DTYPES["float32"]))
+            if is_narrow and node.call.kind in inexact:
+                given = [x.to(r.dtype) for x, r in zip(operands, node.operands, strict=True)]
+                return [x.to(y.dtype) for x, y in zip(node.call.on(given), results, strict=True)]
             return rounded(results, node.results)
 
         unrounded: set[Any] = set()

@@ -123,7 +123,9 @@ class _Run:
                     for frame, _ in walk_tb(error.__traceback__)
                 ):
                     raise  # it is ours
-                raise failure(request.name, error) from error
+                hint = " (`dtype` casts arguments, weights and buffers, and no other tensor.)"
+                hint *= bool(self._dtype) and "dtype" in str(error)
+                raise UsageError(f"{failure(request.name, error)}{hint}") from error
 
     def _copy(self, tensor: Any, place: Place) -> Any:
         """Tied weights stay tied. No gradient reaches the original."""

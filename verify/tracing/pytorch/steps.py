@@ -22,6 +22,7 @@ from verify.tracing.program import MASKED
 from verify.tracing.pytorch.calls import (
     Call,
     Kernel,
+    Operator,
     inside,
     is_foreign,
     is_real,
@@ -289,6 +290,17 @@ def _gives(call: Call, operands: list[Any], wides: dict[int, Any]) -> bool:
         and (found[n] - x).nan_to_num(0, 0, 0).norm() <= 2.0**-16 * x.nan_to_num(0, 0, 0).norm()
         for n, x in wides.items()
     )
+
+
+def is_backward_stable(call: Call, operands: list[Any], number: int, got: Any) -> bool:
+    """Whether a result is right for operands and constants that are off by a rounding."""
+    dtype = format_of(got.dtype)
+    if not dtype or sum(x.numel() for x in (*operands, got)) > LARGEST:
+        return False
+    variants = [call, call.with_constants_in(dtype)] if isinstance(call, Operator) else [call]
+    tapes = (_opaque(v, operands, {number: got}, dtype, torch.float64) for v in variants)
+    judges = (Expectation(tape, dtype, None) for tape in tapes)
+    return any(not rejected(judge, [real(widened(got))], [dtype], [number]) for judge in judges)
 
 
 def cancellation(call: Call, operands: list[Any], result: int) -> float:
