@@ -5,13 +5,13 @@ The common primitives are computed by NumPy, since JAX would compile each for ev
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
 from verify.dtypes import DTYPES, Array
 from verify.following.rounding import Nearest, is_whole
@@ -38,7 +38,11 @@ def _broadcast(x: Array, shape: Any, broadcast_dimensions: Any, **_: Any) -> Arr
     return np.broadcast_to(x.reshape([sizes.get(n, 1) for n in range(len(shape))]), shape)
 
 
-def _dot(a: Array, b: Array, dimension_numbers: Any, **_: Any) -> Array:
+def _dot(
+    a: Array, b: Array, dimension_numbers: Any, preferred_element_type: Any, **_: Any
+) -> Array:
+    if preferred_element_type is not None:  # integers of 8 bits are added in 32
+        a, b = (x.astype(preferred_element_type, copy=False) for x in (a, b))
     (inner_a, inner_b), (batch_a, batch_b) = dimension_numbers
     left = [n for n in range(a.ndim) if n not in (*inner_a, *batch_a)]
     right = [n for n in range(b.ndim) if n not in (*inner_b, *batch_b)]
@@ -109,19 +113,49 @@ def is_key(value: Any) -> bool:
     return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
 
 
+def _wide_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    def wide(value: Any) -> Any:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            return _retraced(value)
+        return _wide(value) if isinstance(value, np.dtype) else value
+
+    return {name: wide(value) for name, value in params.items()}
+
+
+@lru_cache(256)
+def _retraced(given: Any) -> Any:
+    """In float64, the function with which a scatter or a reduction combines two numbers."""
+    jaxpr = getattr(given, "jaxpr", given)
+
+    def combined(*operands: Any) -> list[Any]:
+        values = dict(zip(jaxpr.invars, operands, strict=True))
+
+        def value(v: Any) -> Any:
+            return np.asarray(v.val, _wide(v.aval.dtype)) if isinstance(v, Literal) else values[v]
+
+        for step in jaxpr.eqns:
+            if "call_jaxpr" in step.params:  # a custom derivative, which is not needed here
+                inner = _retraced(step.params["call_jaxpr"])
+                results = jaxpr_as_fun(inner)(*map(value, step.invars))
+            else:
+                results = step.primitive.bind(*map(value, step.invars), **_wide_params(step.params))
+            values.update(zip(step.outvars, jax.tree.leaves(results), strict=True))
+        return [value(v) for v in jaxpr.outvars]
+
+    shapes = (jax.ShapeDtypeStruct(v.aval.shape, _wide(v.aval.dtype)) for v in jaxpr.invars)
+    with jax.enable_x64(True):
+        closed = jax.make_jaxpr(combined)(*shapes)
+    return closed if isinstance(given, ClosedJaxpr) else closed.jaxpr
+
+
 def _computed(equation: Any, operands: list[Any], _: Sequence[Any]) -> list[Any]:
     name, params = equation.primitive.name, equation.params
     if name in _BY_BITS:
         operands = [x.astype(v.aval.dtype) for x, v in zip(operands, equation.invars, strict=True)]
     else:
-        params = {k: _wide(v) if isinstance(v, np.dtype) else v for k, v in params.items()}
+        params = _wide_params(params)
     if name in _IN_NUMPY and not any(map(is_key, operands)):
         results = _IN_NUMPY[name](*operands, **params)
-    elif name.startswith("scatter-"):  # its own jaxpr for combining is typed, so is made anew
-        options = {k: params[k] for k in ("indices_are_sorted", "unique_indices", "mode")}
-        with jax.enable_x64(True):
-            scatter = getattr(jax.lax, name.replace("-", "_"))
-            results = scatter(*operands, params["dimension_numbers"], **options)
     else:
         with jax.enable_x64(True):
             results = equation.primitive.bind(*operands, **params)
@@ -220,7 +254,12 @@ class Recorder:
             return state
         if "callback" in name or name in ("pallas_call", "ffi_call"):
             raise Unfollowed(name, "it runs code outside JAX's own primitives.")
-        if name != "reduce" and (inner := params.get("jaxpr", params.get("call_jaxpr"))):
+        if name == "custom_linear_solve":
+            counts = params["const_lengths"]
+            own = operands[counts.matvec + counts.vecmat :][: counts.solve]
+            return self.follow(params["jaxprs"].solve, own + operands[sum(counts) :])
+        inner = params.get("jaxpr", params.get("call_jaxpr"))
+        if inner and not name.startswith("reduce"):
             return self.follow(inner, operands)
         if not equation.outvars:
             return []

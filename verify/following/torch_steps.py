@@ -3,12 +3,14 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torch._C._dynamo import eval_frame
+from torch._ops import HigherOrderOperator
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from verify.dtypes import Array
 from verify.following import tape as tapes
 from verify.following.tape import Kind, Medium, Step, Tape, Unfollowed
-from verify.following.torch_decompositions import INTERPOLATIONS, steps_of
+from verify.following.torch_decompositions import HIGHER_ORDER, INTERPOLATIONS, steps_of
 
 _NAMES = {
     Kind.EXACT: """clone _to_copy copy cat stack index _unsafe_index index_select gather take
@@ -46,6 +48,7 @@ _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()
 _BY_BITS = ("view_of_dtype", "frexp", "nextafter")
 _BY_MASK = ("index", "index_put", "_index_put_impl", "masked_select", "masked_scatter")
 _OWN = ("aten", "prims", "torch_nn")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _WAYS_OUT = ("numpy", "__array__", "tolist", "data_ptr", "__dlpack__")
 
 format_of = cache(tapes.format_of)
@@ -180,12 +183,20 @@ def _terms(name: str, operands: list[Any], results: list[Any]) -> int:
     return int(ratio if ratio > 1 else max(largest.shape, default=1))
 
 
+@contextmanager
+def _unfused() -> Iterator[None]:
+    """The vendors' recurrent layers are one step, and keep their state in an opaque buffer."""
+    with torch.backends.mkldnn.flags(False, allow_tf32=None), torch.backends.cudnn.flags(False):
+        yield
+
+
 class _Guard(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in _WAYS_OUT and format_of(args[0].dtype):
             raise Unfollowed(f"Tensor.{name}", "it takes the numbers out of PyTorch.")
-        return func(*args, **(kwargs or {}))
+        with _unfused() if name in _RECURRENT else nullcontext():
+            return func(*args, **(kwargs or {}))
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -194,6 +205,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     A fused operator is recorded as the steps that it stands for. One from outside PyTorch is an
     error, unless `foreign` says to trust what it does in float64.
     """
+
+    supports_higher_order_operators = True
 
     def __init__(self, *, foreign: bool = False) -> None:
         super().__init__()
@@ -206,7 +219,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     @contextmanager
     def following(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if "torch._dynamo" in sys.modules:
+            if sys.modules.keys() & {"torch._dynamo", "torch.nn.attention.flex_attention"}:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             stack.enter_context(_Guard())
@@ -231,6 +244,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return False  # asking for that would import the compiler, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, HigherOrderOperator):
+            if func.name() not in HIGHER_ORDER:
+                raise Unfollowed(func.name(), "it takes a function. Write it out in Python.")
+            with self:
+                return HIGHER_ORDER[func.name()](func, *args, **(kwargs or {}))
         with torch._C.DisableTorchFunction():
             return self._follow(func, args, kwargs or {})
 
@@ -306,3 +324,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return NotImplemented
         finally:
             self._opened.pop()
+
+
+# `torch.cond` loads the compiler when it is first called, which must not trace these.
+_skipped = eval_frame._FrameExecStrategy(*[eval_frame._FrameAction.SKIP] * 2)
+for _method in Recorder.__torch_dispatch__, _Guard.__torch_function__:
+    eval_frame.set_code_exec_strategy(_method.__code__, _skipped)
