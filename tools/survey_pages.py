@@ -38,7 +38,9 @@ def summary():
     yield (
         f"[{len(COUNTED)} defects]({LINKED}) are confirmed:"
         f" {', '.join(f'{count} in `{name}`' for name, count in counts)}. The survey's own search"
-        f" finds {sum(bool(defect.cells) for defect in COUNTED)} of them. The others came from"
+        f" finds {sum(bool(defect.cells) for defect in COUNTED)} of them, and"
+        f" [`dlverify breadth`](breadth.md) {sum(bool(x.entries) > bool(x.cells) for x in COUNTED)}"
+        " more. The others came from"
         " trying the options and functions next to a failure. A report by others is known for"
         f" {sum(bool(defect.report) for defect in COUNTED)}. These show on ordinary inputs:"
     )
@@ -55,7 +57,8 @@ def described(defect):
     yield f"```python\n{defect.reproducer}{numbers}\n```"
     notes = [f"{defect.cause} See `{defect.source}`{'' if defect.quote else ' †'}."]
     notes += [f"[Reported by others]({defect.report})."] * bool(defect.report)
-    notes += ["The survey's search does not reach it."] * (not defect.cells)
+    notes += ["[`dlverify breadth`](breadth.md) finds it."] * bool(defect.entries)
+    notes += ["The survey's search does not reach it."] * (not defect.cells and not defect.entries)
     yield " ".join(notes)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from verify import strategies
     from verify.api.accuracy import assert_accurate
     from verify.api.audits import assert_conforms, audit, check
+    from verify.api.breadth import breadth
     from verify.api.claims import assert_holds
     from verify.api.comparisons import assert_matches, compare
     from verify.api.surveys import survey
@@ -51,6 +52,7 @@ __all__ = [
     "assert_holds",
     "assert_matches",
     "audit",
+    "breadth",
     "check",
     "check_gradient",
     "compare",
@@ -66,6 +68,7 @@ __all__ = [
 _HOMES = {
     "api.accuracy": ["assert_accurate"],
     "api.audits": ["assert_conforms", "audit", "check"],
+    "api.breadth": ["breadth"],
     "api.claims": ["assert_holds"],
     "api.comparisons": ["assert_matches", "compare"],
     "api.surveys": ["survey"],

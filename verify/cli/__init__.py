@@ -2,7 +2,7 @@
 
 import click
 
-from verify.cli import audit, claims, compare, exchange, survey, trace
+from verify.cli import audit, breadth, claims, compare, exchange, survey, trace
 from verify.cli.common import Commands
 from verify.system import __version__
 
@@ -20,5 +20,6 @@ for _command in (claims.run, claims.list_entries, claims.show, audit.audit, surv
     main.add_command(_command)
 main.add_command(compare.compare)
 main.add_command(trace.trace)
+main.add_command(breadth.breadth)
 main.add_command(exchange.export)
 main.add_command(exchange.check)

@@ -61,12 +61,12 @@ def survey(libraries: tuple[str, ...], **options: Any) -> None:
     from verify.reports.survey import as_text
 
     with progress("Surveying", 1) as advance:
-        result = surveys.survey(libraries or None, on_progress=_logged(advance), **options)
+        result = surveys.survey(libraries or None, on_progress=logged(advance), **options)
     console().print(as_text(result), soft_wrap=True)
     raise SystemExit(0 if result.conforms else 1)
 
 
-def _logged(advance: Callable[[float], None]) -> Callable[[float], None]:
+def logged(advance: Callable[[float], None], parts: str = "cells") -> Callable[[float], None]:
     """A log shows no progress bar, so it gets a line now and then."""
     if sys.stderr.isatty():
         return advance
@@ -76,6 +76,6 @@ def _logged(advance: Callable[[float], None]) -> Callable[[float], None]:
         nonlocal last
         if (now := time.monotonic()) - last >= LOG_EVERY:
             last = now
-            click.echo(f"Surveyed {done:.0%} of the cells in {now - start:.0f} s.", err=True)
+            click.echo(f"Surveyed {done:.0%} of the {parts} in {now - start:.0f} s.", err=True)
 
     return log

@@ -73,7 +73,7 @@ def by_defect(found: Found) -> list[tuple[Defect, list[str]]]:
 
 
 def _defect_record(defect: Defect, places: list[str]) -> dict[str, Any]:
-    record = {key: x for key, x in vars(defect).items() if key not in ("cells", "quote")}
+    record = {k: x for k, x in vars(defect).items() if k not in ("cells", "entries", "quote")}
     return record | {"seen": places}
 
 

@@ -1,6 +1,6 @@
 """What a survey returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -48,6 +48,8 @@ class Defect:
     quote: str | None = None
     report: str | None = None
     cells: tuple[str, ...] = ()
+    entries: Sequence[str] = ()
+    """Patterns for the failures of `breadth`, as "group name dtype check kind"."""
 
     @property
     def library(self) -> str:
