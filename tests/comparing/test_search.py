@@ -99,6 +99,22 @@ def test_an_argument_of_zeros_cannot_be_ignored():
     assert finding.when.startswith("bias is random")
 
 
+def test_masked_logits_only_warn():
+    def plain(logits):
+        return np.exp(logits - logits.max(-1, keepdims=True)).sum(-1)
+
+    report = verify.compare(lambda logits: plain(logits + 0 * logits), plain, (normal(4, 8),))
+    assert report.verdict == "warn" and "has -inf at the start" in report.findings[0].when
+
+
+def test_no_call_is_much_larger_than_the_work_allows():
+    def plain(q, k):
+        return (q @ np.swapaxes(k, -1, -2)).max(-1)
+
+    calls = calls_of(plain, normal(1, 2, 96, 16), normal(1, 2, 96, 16, seed=1))
+    assert max(q.size // q.shape[-1] * k.shape[-2] for q, k in calls) < 5 * 10**7
+
+
 def test_unread_entries_may_hold_nan():
     def kernel(cache, length):
         return (cache * (np.arange(len(cache)) < length)[:, None]).sum(0, np.float32)

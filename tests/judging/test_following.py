@@ -253,6 +253,9 @@ def test_what_the_function_leaves_undefined_is_not_judged():
     assert excess(expectation, np.array([5, -np.inf, np.log(8), 0]), F16) == 0
     assert excess(expectation, np.array([5, 0, np.log(8), 0]), F16) == np.inf
     assert expecting(np.log, np.float32([0, 1])).is_defined
+    for x, is_defined in (np.nan, False), (300.5, False), (-127.9, True):
+        assert expecting(lambda x: x.astype("i1"), np.float32([x])).is_defined == is_defined
+        assert expecting(lambda x: x.astype(bool), np.float32([x])).is_defined
     assert not expecting(np.exp, np.float32([1000, 1])).is_defined
     tape, (own,) = recorded(np.negative, normal(3))
     with pytest.raises(Unfollowed, match="another shape"):

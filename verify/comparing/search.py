@@ -21,7 +21,7 @@ Stage = Generator[Variant, Trial | None, None]
 
 WORK = 12 * 10**8
 _USUAL_CALL = 10**6
-_SIZES = (1, 3, 33, 2, 96, 17, 130, 7, 24, 65, 200, 31, 257, 48, 5, 127, 768)
+_SIZES = (1, 3, 17, 33, 7, 96, 2, 130, 24, 65, 200, 31, 257, 48, 5, 127, 768)
 _LONG = (300, 1030, 2567, 4099, 16411, 70001)
 _SHORT = 8
 _COMBINATIONS = 60
@@ -170,7 +170,8 @@ class Search:
     def _values(self) -> Stage:
         call, followed = self._example.call, self._example.followed
         lists = [*self._changes.of_values(call), *self._changes.of_gradients(call, followed)]
-        single = [*_in_turn([*lists, *self._changes.of_unread_entries(call)])]
+        unusual = *self._changes.of_unread_entries(call), *self._changes.of_masked_logits()
+        single = _in_turn([*lists, *unusual])
         for start in _TOGETHER:
             if len(changes := self._together(lists, start)) > 1:
                 yield replace(self._ragged, changes=changes)
@@ -196,8 +197,10 @@ class Search:
         reached, rooms = {}, {}
         for dimension in (d for d in self._whole if d not in self._windows):
             short = self._short(dimension).at(dimension, dimension.nearest(64))
-            reached[dimension] = short, min(self._work(short), self._base_work * 4), 1.0
-            rooms[dimension] = self._room(dimension)
+            work = self._work(short)
+            work = 4 * self._base_work if work == math.inf else work
+            if work * _LONG[0] / 64 <= LARGEST_CALL:
+                reached[dimension], rooms[dimension] = (short, work, 1.0), self._room(dimension)
         for size in (*(_LONG[1::2] if self._is_compiled else _LONG), 0):
             for dimension, (last, work, power) in list(reached.items()):
                 longer = last.at(dimension, dimension.nearest(size))

@@ -11,7 +11,7 @@ from verify.comparing.calls import Call, Tensor
 from verify.comparing.contract import Contract
 from verify.comparing.runners.base import Followed, Runner, same
 from verify.comparing.trials import NARROW, Fault, History, Trial, Trials
-from verify.comparing.varying.changes import BROADCAST, Change
+from verify.comparing.varying.changes import BROADCAST, MASKED, Change
 from verify.comparing.varying.characters import SCALAR, Characters
 from verify.comparing.varying.dimensions import Dimension, Finder, sizes_of
 from verify.comparing.varying.integers import Integers, Unfit
@@ -86,8 +86,6 @@ class Variants:
                 trial = Trial(call, self._followed(call), self._other(variant, clamps))
             except Exception:
                 continue
-            if trial.followed.tape.work > max(4 * LARGEST_CALL, 2 * self.example_work):
-                return None
             if not variant.has("shapes") and self.plain.broadcasts_anew(trial.followed):
                 return None
             return trial
@@ -122,6 +120,8 @@ class Variants:
     def tried(self, variant: Variant, *, is_thorough: bool = False) -> Trial | None:
         """None if the variant is not meant. What is no fault of the kernel's is left out."""
         trial = self.prepared(variant)
+        if trial and trial.followed.tape.work > max(4 * LARGEST_CALL, 2 * self.example_work):
+            return None
         try:
             expectation = self._expect(trial.followed) if trial else None
         except Exception:
@@ -176,6 +176,8 @@ class Variants:
 
     def _weighed(self, fault: Fault, variant: Variant) -> Fault:
         """With unusual values, an error that is small beside the example's results only warns."""
+        if any(change.text.startswith(MASKED) for change in variant.changes):
+            return replace(fault, verdict="warn") if fault.kind not in FATAL else fault
         if fault.kind != "inaccurate" or not fault.judged:
             return fault
         assessment, usual = fault.judged.assessment, self._example.judged.get(fault.label)
@@ -213,9 +215,7 @@ class Variants:
         parts = [f"other sizes of {', '.join(held)}, as the plain function took none"] * bool(held)
         parts += [f"the other sign in {', '.join(one_sign)}"] * bool(one_sign)
         parts += ["calls in which the kernel draws other random numbers"] * self._has_own_draws
-        return [
-            f"Not tried: {'; '.join([*parts, 'empty tensors', 'arguments with NaN or infinity'])}."
-        ]
+        return [f"Not tried: {'; '.join([*parts, 'empty tensors', 'arguments with NaN or +inf'])}."]
 
     def recurs(self, variant: Variant) -> bool:
         """Whether it fails when judged thoroughly, and in one of two calls with other values."""

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from verify.dtypes import DTYPES, Array, Dtype
 from verify.following.rounding import Disturbed
-from verify.following.tape import Kind, Run, Tape, Unfollowed
+from verify.following.tape import Kind, Run, Slot, Step, Tape, Unfollowed
 from verify.judging.judge import Assessment, judge
 from verify.judging.typical import ENTRY_LIMIT, Limits, Spread, bias, rms
 
@@ -20,6 +20,7 @@ kernel could tip then falls the other way in about 4 runs of 10. What is smooth 
 spreads, which is within the limit anyway."""
 _MOST_USUAL = 8
 """In roundings of a tensor's size. A larger median spread comes from ties, and excuses no more."""
+_CASTS = ("_to_copy", "astype", "convert_element_type")
 _BLOCK = 2**16
 """A tensor is judged in blocks of whole rows, of about this many entries."""
 
@@ -69,6 +70,22 @@ def _finite(x: Array) -> Array:
     return x if is_finite.all() else np.where(is_finite, x, 0)
 
 
+class _Exact(Run):
+    """Notes a cast to an integer that cannot hold the number. Processors differ in its result."""
+
+    is_defined = True
+
+    def operands(self, step: Step, values: list[Any], tape: Tape) -> list[Any]:
+        self._source = values[0] if step.name in _CASTS and values else None
+        return values
+
+    def result(self, step: Step, value: Any, slot: Slot, tape: Tape) -> None:
+        super().result(step, value, slot, tape)
+        if self._source is not None and not slot.dtype and tape.slots[step.operands[0]].dtype:
+            before, now = map(tape.medium.numbers, (self._source, value))
+            self.is_defined &= now.dtype == bool or bool((np.abs(before - now) < 1).all())
+
+
 class Expectation:
     """What a sound kernel may return for the tape's outputs.
 
@@ -78,11 +95,12 @@ class Expectation:
 
     def __init__(self, tape: Tape, working: Dtype, own: Outputs | None, seed: int = 0) -> None:
         self._tape, self._working, self._seeds = tape, working, count(seed << 16)
-        self.truth = [np.array(real(x), order="C", copy=None) for x in tape.replay(Run())]
+        outputs = tape.replay(exact := _Exact())
+        self.truth = [np.array(real(x), order="C", copy=None) for x in outputs]
         self._witnesses = [] if own is None else [[real(x) for x in own]]
         self._reach: list[Array] | None = None
-        self.is_defined = True
-        """False if the function itself gave NaN, or overflowed."""
+        self.is_defined = exact.is_defined
+        """False if the function itself gave NaN, overflowed, or made an integer of either."""
         for n, x in enumerate(self._witnesses[0] if self._witnesses else ()):
             if x.shape != self.truth[n].shape:
                 raise Unfollowed("the last", "in float64 its result has another shape.")

@@ -21,6 +21,7 @@ from verify.comparing.varying.scalars import other_values
 
 Group = Literal["values", "indices", "scalars", "layouts", "shapes", "gradients"]
 BROADCAST = "has size 1, to be broadcast, along axis"
+MASKED = "has -inf at the"
 _UPSTREAM = "the upstream gradient"
 _MOST_PLACES = 6
 
@@ -119,6 +120,18 @@ class Changes:
             if isinstance(character, Reals) and not call.tensors[name].is_parameter:
                 text = "has NaN where the plain function does not read it"
                 yield [Change("indices", name, text, partial(self._poisoned, name))]
+
+    def of_masked_logits(self) -> Iterator[list[Change]]:
+        """Logits are often masked with -inf, but a kernel need not take that, so it only warns."""
+        for name, character in self._characters.of.items():
+            is_logits = any(word in name for word in ("logit", "score", "teacher"))
+            if is_logits and isinstance(character, Reals) and name not in self._contract.ranges:
+                yield [
+                    Change(
+                        "indices", name, f"{MASKED} {end} of each row", partial(_masked, name, part)
+                    )
+                    for end, part in (("start", np.less), ("end", np.greater))
+                ]
 
     def _poisoned(self, name: str, call: Call, rng: Random) -> Call:
         """Tries the first and last entries along each axis, in all of the batch and in parts."""
@@ -234,6 +247,13 @@ def _merged(x: np.ndarray) -> np.ndarray:
 
 
 _RESHAPINGS = {"has one more leading axis": _split, "has its two leading axes merged": _merged}
+
+
+def _masked(name: str, is_part: np.ufunc, call: Call, _: Random) -> Call:
+    x = np.atleast_1d(call.tensors[name].values)
+    return call.holding(
+        {name: np.where(is_part(np.arange(x.shape[-1]), x.shape[-1] * 3 // 4), -np.inf, x)}
+    )
 
 
 def _thinned(name: str, axis: int, call: Call, _: Random) -> Call:

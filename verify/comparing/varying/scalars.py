@@ -60,4 +60,6 @@ def other_values(name: str, value: Any, plain: Any) -> list[Any]:
         others = [*_words(plain), *(_REDUCTIONS if value in _REDUCTIONS else ())]
     else:
         others = _reals(value) if isinstance(value, float) else _integers(name, value)
+        if any(word in name for word in ("scale", "temperature", "tau")):  # these may divide
+            others = [other for other in others if other]
     return [other for other in dict.fromkeys(others) if other != value]
