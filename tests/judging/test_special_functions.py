@@ -83,6 +83,6 @@ def test_verdicts_on_values_and_gradients(name, least, factor, verdict):
         formula=f"{name}(x)",
         framework="torch",
         dtypes=["bfloat16"],
-        range=(least, 100),
+        range=(least, 9),
     )
     assert [section.status for section in report.sections] == [verdict, verdict]

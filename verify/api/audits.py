@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
+from functools import partial
 from os import PathLike
 from typing import Any, cast
 
+from verify.api.kernels import audit_kernel, fuller
 from verify.auditing.audits import chosen_operation, run_audit
 from verify.auditing.exchange.checking import checked
 from verify.auditing.sweep.examination import Sweeper
 from verify.errors import UsageError, listed, whole_number
 from verify.operations.contract import Contract
+from verify.operations.kernels import KERNELS
 from verify.operations.operation import Operation
+from verify.reports import comparison
 from verify.reports.assertion import brief
 from verify.reports.audit import Report
 from verify.reports.writers import report_writer
@@ -54,6 +58,9 @@ def audit(
 
     A callable runs in this process. A string, `module:function` or `file.py:function`, runs in a
     worker process. A wrong call, and an audit that judged nothing, raise `UsageError`.
+
+    The transformer's kernels, such as "linear" and "batched_attention", are judged by the search
+    of `compare`, against a plain form from the catalog. Their `params` set options and sizes.
 
     formula, scale:
         An elementwise function of x in place of `operation`, and its natural scale.
@@ -99,28 +106,42 @@ def audit(
         if not isinstance(mapping or {}, Mapping):
             raise UsageError(f"{name} must be a dictionary, not {mapping!r}.")
     params = dict(params or {})
+    changed = tuple(listed("overwrites", overwrites or None))
+    target = Target(
+        function, vjp, framework, kwargs or {}, device and str(device), timeout, changed
+    )
+    as_kernel = partial(
+        audit_kernel,
+        target=target, params=params, dtypes=dtypes, checks=checks, range=range, width=width,
+        masks=masks, seed=seed, strict=strict, json=json, html=html, on_progress=on_progress,
+        scale=scale, max_length=max_length, max_rows=max_rows, budget=budget, exhaustive=exhaustive,
+    )  # fmt: skip
+    if isinstance(operation, str) and operation in KERNELS and formula is None:
+        return as_kernel(operation)
+    asked = operation
     operation = chosen_operation(operation, formula, scale).with_parameters(params)
     write = report_writer(json, html, inputs=source_files(function, vjp, operation.formula))
     scalars = {name: float(x) for name, x in params.items() if name not in operation.parameters}
     contract = Contract(range, max_length, masks, scalars, width, max_rows)
     whole_number("seed", seed, least=0)
-    changed = tuple(listed("overwrites", overwrites or None))
-    target = Target(
-        function, vjp, framework, kwargs or {}, device and str(device), timeout, changed
-    )
     sweeper = Sweeper(jobs, executor)
-    result = run_audit(
-        operation,
-        target,
-        contract,
-        dtypes=dtypes,
-        checks=checks,
-        seed=seed,
-        budget=budget,
-        strict=strict,
-        sweeper=sweeper if exhaustive else None,
-        on_progress=on_progress,
-    )
+    try:
+        result = run_audit(
+            operation,
+            target,
+            contract,
+            dtypes=dtypes,
+            checks=checks,
+            seed=seed,
+            budget=budget,
+            strict=strict,
+            sweeper=sweeper if exhaustive else None,
+            on_progress=on_progress,
+        )
+    except UsageError as error:
+        if kernel := fuller(asked, error):
+            return as_kernel(kernel)
+        raise
     write(result)
     return Report(**vars(result))
 
@@ -133,7 +154,8 @@ def assert_conforms(operation: str | Operation, function: Function, **options: A
     __tracebackhide__ = True  # pytest then points at the caller
     report = audit(operation, function, **options)
     if not report.conforms:
-        error = AssertionError(brief(report))
+        is_compared = isinstance(report, comparison.ComparisonReport)
+        error = AssertionError((comparison.brief if is_compared else brief)(report))
         error.report = report  # type: ignore[attr-defined]
         raise error
     return report

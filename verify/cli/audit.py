@@ -70,8 +70,9 @@ strict_option = click.option("--strict", is_flag=True, help="Exit with 1 on a wa
 
 
 def finish(report: "AuditResult") -> NoReturn:
-    from verify.reports.audit import as_text
+    from verify.reports import audit, comparison
 
+    as_text = (comparison if isinstance(report, comparison.ComparisonReport) else audit).as_text
     console().print(as_text(report), soft_wrap=True)
     raise SystemExit(0 if report.conforms else 1)
 
@@ -119,6 +120,7 @@ def audit(names: tuple[str, ...], **options: Any) -> None:
     \b
     dlverify audit softmax scipy.special:softmax
     dlverify audit layer_norm kernels.py:fused --dtype bfloat16 --param eps=1e-6
+    dlverify audit batched_attention kernels.py:flash --param width=64
     dlverify audit tanh numpy:tanh --exhaustive
     dlverify audit --formula "x*tanh(log(1+exp(x)))" torch.nn.functional:mish
     """

@@ -97,10 +97,15 @@ def run(
 def list_entries(kind: str) -> None:
     """List the claims (by default) or the pitfalls, by chapter, or the operations."""
     from verify.operations import OPERATIONS
+    from verify.operations.kernels import KERNELS
     from verify.suite import catalog
 
     if kind == "operations":
         _print_pairs((each.signature, each.definition) for each in OPERATIONS.values())
+        console().print("\n  The transformer's kernels", style="bold underline")
+        for kernel in KERNELS.values():
+            console().print(f"\n{kernel.signature}", style="bold")
+            console().print(f"    {kernel.definition}")
         return
     if kind not in ("claims", "pitfalls"):
         raise unknown("list", kind, ["claims", "pitfalls", "operations"])
@@ -140,6 +145,7 @@ def show(name: str, timeout: float) -> None:
     """
     _keep_hypothesis_out_of_the_working_folder()
     from verify.operations import OPERATIONS
+    from verify.operations.kernels import KERNELS
     from verify.reports import operations, suite
     from verify.suite import catalog, own, runner
 
@@ -149,12 +155,16 @@ def show(name: str, timeout: float) -> None:
         _print_pairs(operations.contract(OPERATIONS[name]))
         console().print(f"\n{operations.RULE}")
         return
+    if name in KERNELS:
+        console().print(f"{KERNELS[name].signature}\n", style="bold")
+        _print_pairs(operations.kernel_contract(KERNELS[name]))
+        return
     if name.endswith(".py"):
         entries, checks = own.load(Path(name))
     elif name in catalog.entries():
         entries, checks = [catalog.entries()[name]], []
     else:
-        raise unknown("name", name, [*OPERATIONS, *catalog.entries()])
+        raise unknown("name", name, [*OPERATIONS, *KERNELS, *catalog.entries()])
     outcomes = [runner.verify_entry(entry, checks=checks, seconds=timeout) for entry in entries]
     for outcome in outcomes:
         suite.print_entry(console(), outcome)

@@ -26,12 +26,16 @@ _SLOWEST_STEP = 1800
 
 @dataclass(frozen=True)
 class Request:
-    """`pair` and `inputs` are targets. `fatal` has the runs of the kernel that ended a worker."""
+    """`pair` and `inputs` are targets. `fatal` has the runs of the kernel that ended a worker.
+
+    A `job` makes its own comparisons instead, given the watch and a function for progress.
+    """
 
     pair: Pair
     inputs: str | None
     settings: Settings
     fatal: tuple[tuple[int, str, str, str], ...] = ()
+    job: Callable[..., AuditResult] | None = None
 
 
 def compare_in_worker(
@@ -85,7 +89,12 @@ def serve(connection: Connection) -> None:
         finally:
             tell("returned")
 
+    # The user's files may have these names, and nothing from here on imports ours.
+    for name in [name for name in sys.modules if name.split(".")[0] in ("spec", "reference")]:
+        del sys.modules[name]
     try:
+        if request.job:
+            return tell("result", request.job(watch, lambda done: tell("progress", done)))
         pair, names, examples = _loaded(request)
         settings = replace(
             request.settings, time_limit=request.settings.time_limit * (1 + len(fatal))
@@ -99,9 +108,6 @@ def serve(connection: Connection) -> None:
 
 
 def _loaded(request: Request) -> tuple[Pair, Names, list[Example]]:
-    # The user's files may have these names, and nothing from here on imports ours.
-    for name in [name for name in sys.modules if name.split(".")[0] in ("spec", "reference")]:
-        del sys.modules[name]
     targets = request.pair[:2]
     functions, home = [load(target) for target in targets], split(targets[1])[0]
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from verify.operations.kernels.kernel import Kernel
 from verify.operations.operation import Layout, Operation
 
 RULE = (
@@ -29,6 +30,23 @@ def contract(operation: Operation) -> Iterator[tuple[str, str]]:
         yield "invariant", statement
     if operation.remedy:
         yield "stable form", operation.remedy
+
+
+def kernel_contract(kernel: Kernel) -> Iterator[tuple[str, str]]:
+    yield "definition", kernel.definition
+    for name, words in kernel.shapes.items():
+        yield name, f"({', '.join(words.split())})"
+    if kernel.any_rank:
+        yield "rows", "They may lie along several leading axes."
+    if kernel.remarks:
+        yield "conventions", kernel.remarks
+    for name, values in kernel.choices.items():
+        yield name, f"--param {name}= sets its kind: {', '.join(map(str, values))}."
+    others = {name: kernel.spellings(name)[1:] for name in kernel.options}
+    if named := [f"{name} as {' or '.join(own)}" for name, own in others.items() if own]:
+        yield "other names", "; ".join(named)
+    yield "sizes", ", ".join(kernel.sizes)
+    yield "claim", kernel.claim
 
 
 def _bound(operation: Operation, bound: object, times: str) -> str:

@@ -1,0 +1,1 @@
+"""Audits of the catalog's kernels, as comparisons with their plain forms."""
