@@ -110,11 +110,15 @@ class Search:
 
     def _sizes(self) -> Stage:
         columns = [[(d, size) for size in self._candidates(d)] for d in self._variants.dimensions]
-        for dimension, size in (pair for turn in zip_longest(*columns) for pair in turn if pair):
+        pairs = [pair for turn in zip_longest(*columns) for pair in turn if pair]
+        # Sizes that cost no more come first. They also show how short the other axes may be made.
+        for dimension, size in sorted(
+            pairs, key=lambda pair: pair[1] > 2 * self.base.size(pair[0])
+        ):
             growth = size / self.base.size(dimension)
             if size > 130 and self._base_work * growth > LARGEST_CALL / 2:
                 continue
-            is_large = growth > 2 and self._base_work * growth > 2 * _USUAL_CALL
+            is_large = growth > 2 and self._base_work * growth > _USUAL_CALL
             trial = yield (self._short(dimension) if is_large else self.base).at(dimension, size)
             if trial and not trial.refusal:
                 self._taken[dimension].append(size)
