@@ -89,7 +89,7 @@ def test_rounded_constants_and_tipped_masks_are_no_disagreement(step, count):
     torch.manual_seed(0)
     ours, x = Tabled((torch.arange(256) * step).sin()), torch.randn(256, 32)
     assert len(verify.trace(ours, x, against=Tabled()).findings) == count
-    assert verify.trace(Tabled(), x, against=Tabled(), dtype="bfloat16").findings == ()
+    assert verify.trace(Tabled(), x, against=Tabled(), dtype="bfloat16").findings == []
 
 
 def test_buffers_and_unused_weights_are_compared():

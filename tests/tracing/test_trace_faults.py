@@ -82,5 +82,5 @@ def test_a_model_too_large_for_the_shares_gets_the_rest():
         ("overflow", "layers.1.norm1"),
         ("accumulator", "layers.2.down"),
     ]
-    assert report.shares == ()
+    assert report.shares == []
     assert "max_memory" in str(report)

@@ -89,7 +89,7 @@ def test_the_text_of_many_faults_fits_one_screen():
     report = verify.trace(model, args, dtype="float16", against=made(Transformer)[0])
     lines = str(report).splitlines()
     assert len(report.findings) > 12
-    assert len(lines) <= 40
+    assert len(lines) <= 36
     assert max(map(len, lines)) <= 100
     assert [f.step for f in report.findings] == sorted(f.step for f in report.findings)
 

@@ -53,6 +53,14 @@ def test_the_errors_are_those_of_a_plain_run(kind, dtype):
     assert abs(report.shares_by_line.get("(unexplained)", 0)) < 0.1
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_large_run_in_float32_has_the_shares_of_one_in_float64(dtype, monkeypatch):
+    wide = verify.trace(*made(Transformer), dtype=dtype).shares_by_module
+    monkeypatch.setattr("verify.tracing.pytorch.program._SMALL", 0)
+    narrow = verify.trace(*made(Transformer), dtype=dtype).shares_by_module
+    assert [narrow[name] for name in wide] == pytest.approx([*wide.values()], abs=0.002)
+
+
 def test_the_remedy_does_what_it_says_when_the_code_is_changed():
     torch.manual_seed(0)
     model, x = Stream(), torch.randn(64, 64)

@@ -68,6 +68,22 @@ class ExpInPlace(torch.autograd.Function):
         return upstream * ctx.saved_tensors[0]
 
 
+class GradientInPlace(torch.autograd.Function):
+    """As fused losses do: in float32, out of PyTorch's sight, and keeping the gradient in `x`."""
+
+    @staticmethod
+    def forward(ctx, x):
+        a = x.detach().float().numpy().copy()
+        if x.requires_grad:
+            x.data.copy_(torch.from_numpy(np.sinh(a) / a.size))
+        ctx.gradient = x.detach()
+        return torch.tensor(np.cosh(a).mean()).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return ctx.gradient * upstream
+
+
 def looped_norm(x, dtype):
     total = torch.zeros_like(x[:, :1], dtype=dtype)
     for column in x.split(1, -1):
@@ -245,6 +261,7 @@ UNUSUAL = {
     "complex": rotated,
     "views in place": overwritten,
     "kernel in place": ExpInPlace.apply,
+    "gradient in place": lambda x: x * GradientInPlace.apply(x.clone()),
     "overlapping": lambda x: x + x.unfold(1, 4, 2).exp().mean(),
     "dropout": lambda x: torch.nn.functional.dropout(x, 0.3) + torch.randn_like(x),
     "checkpoint": lambda x: checkpoint(torch.exp, x, use_reentrant=False),

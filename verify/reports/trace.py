@@ -7,7 +7,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
@@ -16,8 +16,20 @@ from verify.reports.quoting import one_line
 from verify.system.files import SCHEMA, versions
 from verify.tracing.results import Remedy, TraceFinding, TraceResult, percent
 
-_WIDTH = 100
-_IN_FULL, _IN_BRIEF, _LINES, _NAMES, _NOTES = 2, 3, 5, 3, 3
+_WIDTH, _HEIGHT, _NAMES = 100, 36, 3
+
+
+class _Room(NamedTuple):
+    """How many there may be of each part of the text."""
+
+    in_full: int
+    in_brief: int
+    lines: int
+    remedies: int
+    notes: int
+
+
+_ROOMS = _Room(3, 5, 5, 3, 3), _Room(2, 3, 5, 2, 2), _Room(1, 4, 3, 1, 2), _Room(1, 2, 2, 1, 1)
 
 
 class Trace(TraceResult):
@@ -65,10 +77,10 @@ def alike(findings: Iterable[TraceFinding]) -> list[list[TraceFinding]]:
 
 def advice(remedy: Remedy, error: float) -> str:
     what = title(remedy.module) if remedy.module else _listed(remedy.lines)
-    return (
-        f"Keep {what} in {remedy.dtype}: the error falls from {percent(error)} to"
-        f" {percent(remedy.measured)} (predicted {percent(remedy.predicted)}, then run)."
-    )
+    # A share of nearly 1 says nothing of what is left without it.
+    how = f"predicted {percent(remedy.predicted)}, then run" if remedy.share < 0.95 else "as run"
+    falls = f"from {percent(error)} to {percent(remedy.measured)}"
+    return f"Keep {what} in {remedy.dtype}: the error falls {falls} ({how})."
 
 
 def _listed(lines: Sequence[str]) -> str:
@@ -95,23 +107,29 @@ def tally(result: TraceResult) -> str:
 
 
 def as_text(result: TraceResult) -> Text:
+    """As much as fits."""
+    texts = [_text(result, room) for room in _ROOMS]
+    return next((text for text in texts if text.plain.count("\n") < _HEIGHT), texts[-1])
+
+
+def _text(result: TraceResult, room: _Room) -> Text:
     text = Text()
     how = f"{result.framework}, {result.dtype}" + ", with gradients" * result.backward
     other = f" against {result.matching.against}" if result.matching else ""
     text.append(one_line(f"trace: {result.subject}{other} ({how})") + "\n", "bold")
     groups = alike(result.findings)
-    for number, group in enumerate(groups[: _IN_FULL + _IN_BRIEF]):
+    for number, group in enumerate(groups[: room.in_full + room.in_brief]):
         first = group[0]
-        is_full = number < _IN_FULL and first.verdict == result.verdict
+        is_full = number < room.in_full and first.verdict == result.verdict
         text.append("\n" * (is_full or number == 0))
         text.append(first.verdict.upper(), f"bold {COLORS[first.verdict]}")
         where = some(list(dict.fromkeys(f.module for f in group)), 1)
         heading = f"  {first.kind} in {where}" + ", backward" * first.is_backward
         text.append(_clipped(heading + f", {brief(first.line)}" * (not is_full), 4) + "\n", "bold")
         text.append("".join(f"{line}\n" for line in _details(first) if is_full))
-    if (rest := len(groups) - _IN_FULL - _IN_BRIEF) > 0:
+    if (rest := len(groups) - room.in_full - room.in_brief) > 0:
         text.append(f"... and {rest:,} more, in `report.findings` and the HTML and JSON reports.\n")
-    for paragraph in (_precision(result), _coverage(result)):
+    for paragraph in (_precision(result, room), _coverage(result, room)):
         if lines := list(paragraph):
             text.append("\n" + "".join(f"{line}\n" for line in lines))
     strictly = " (an error under --strict)" if result.verdict == "warn" and result.strict else ""
@@ -139,36 +157,36 @@ def _details(finding: TraceFinding) -> Iterator[str]:
         yield f"  {'remedy':10}{finding.remedy}"
 
 
-def _precision(result: TraceResult) -> Iterator[str]:
+def _precision(result: TraceResult, room: _Room) -> Iterator[str]:
     if told := errors(result):
         whose = " Shares of the latter:" if result.backward else " Its shares:"
         yield told + whose * bool(result.shares)
     lines = [(brief(line), code(line), s) for line, s in result.shares_by_line.items() if s >= 0.02]
-    width = max((len(line) for line, source, _ in lines[:_LINES] if source), default=0)
-    for line, source, share in lines[:_LINES]:
+    width = max((len(line) for line, source, _ in lines[: room.lines] if source), default=0)
+    for line, source, share in lines[: room.lines]:
         yield _clipped(f"{share:6.0%}  {one_line(line):{width}}  {source}".rstrip())
     modules = [f"{title(m)} {s:.0%}" for m, s in result.shares_by_module.items() if s >= 0.02]
     if any(result.shares_by_module):
         yield from _wrapped(f"By module: {', '.join(modules[:_NAMES]) or 'none has 2%'}.")
     error = result.gradient_error if result.backward else result.error
-    for remedy in result.remedies:
+    for remedy in result.remedies[: room.remedies]:
         yield from _wrapped(advice(remedy, error or 0))
 
 
-def _coverage(result: TraceResult) -> Iterator[str]:
+def _coverage(result: TraceResult, room: _Room) -> Iterator[str]:
     if matching := result.matching:
         told = f"Compared {len(matching.compared):,} modules and {matching.weights:,} weights."
         lists = {"Only here": matching.only_ours, "Only in the other": matching.only_theirs}
         told += "".join(f" {label}: {some(names)}." for label, names in lists.items() if names)
         yield from _wrapped(told)
-        for reason, names in list(_by_reason(matching.uncompared.items()).items())[:2]:
+        for reason, names in list(_by_reason(matching.uncompared.items()).items())[: room.notes]:
             yield from _wrapped(f"Not compared: {some(names, 2)}: {one_line(reason, 160)}.")
     steps = ((f"`{u.operator}` in {title(u.module)}", u.reason) for u in result.unjudged)
-    for reason, names in list(_by_reason(steps).items())[:_NOTES]:
+    for reason, names in list(_by_reason(steps).items())[: room.notes]:
         count = sum(u.count for u in result.unjudged if u.reason == reason)
         which = names[0] + f" and {count - 1:,} more" * (count > 1)
         yield from _wrapped(f"Not judged: {which}: {reason}.")
-    for note in result.notes[:_NOTES]:
+    for note in result.notes[: room.notes]:
         yield from _wrapped(note)
 
 

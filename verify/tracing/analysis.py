@@ -137,7 +137,7 @@ def analyzed(
         findings=findings,
         error=error.relative if is_measured else None,
         gradient_error=target.relative if backward and dtype.bits < 64 else None,
-        shares=shares or (),
+        shares=list(shares or ()),
         remedies=remedies,
         layers=layers_of(program, errors),
         unjudged=counted(seen.unjudged),

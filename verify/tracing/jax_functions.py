@@ -83,7 +83,7 @@ def trace_jax(request: Request, progress: Progress) -> TraceResult:
         summary = "JAX's own output is not finite, though no step leaves its range when simulated."
         last = Entry("jit", Place("", "(JAX)"), dtype, rounds=True)
         found = last.finding(len(recorder.entries), "fail", "nan", summary)
-        result = replace(result, findings=(*result.findings, found))
+        result = replace(result, findings=[*result.findings, found])
     return replace(result, notes=(f"{SIMULATED} JAX's own output {told}.", *result.notes))
 
 

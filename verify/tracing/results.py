@@ -129,10 +129,10 @@ class TraceResult:
     backward: bool
     steps: int
     judged: int
-    findings: tuple[TraceFinding, ...]
+    findings: list[TraceFinding]
     error: float | None
     gradient_error: float | None
-    shares: tuple[Share, ...]
+    shares: list[Share]
     remedies: tuple[Remedy, ...]
     layers: tuple[Layer, ...]
     unjudged: tuple[Unjudged, ...] = ()
@@ -174,13 +174,13 @@ def is_within(name: str, module: str) -> bool:
     return not module or name == module or name.startswith(f"{module}.")
 
 
-def in_order(findings: Iterable[TraceFinding]) -> tuple[TraceFinding, ...]:
+def in_order(findings: Iterable[TraceFinding]) -> list[TraceFinding]:
     """In order of execution, each with the count of its repetitions."""
     first: dict[tuple[object, ...], TraceFinding] = {}
     for f in sorted(findings, key=lambda finding: finding.step):
         key = (f.verdict, f.kind, f.module, f.line, f.is_backward)
         first[key] = replace(first[key], count=first[key].count + 1) if key in first else f
-    return tuple(first.values())
+    return list(first.values())
 
 
 def counted(unjudged: Iterable[Unjudged]) -> tuple[Unjudged, ...]:

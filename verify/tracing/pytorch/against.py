@@ -31,7 +31,7 @@ from verify.tracing.pytorch.examiner import shown
 from verify.tracing.pytorch.graph import Region, Replay
 from verify.tracing.pytorch.matching import Pairs
 from verify.tracing.pytorch.observer import Observer
-from verify.tracing.pytorch.places import definition
+from verify.tracing.pytorch.places import NOWHERE, definition
 from verify.tracing.pytorch.structures import leaves, mapped, modules_of
 from verify.tracing.pytorch.twins import (
     Difference,
@@ -332,7 +332,12 @@ def _any_between(numbers: list[int], visit: Visit) -> bool:
 
 def _line(visit: Visit) -> str:
     """Where its code begins, or for a layer of PyTorch's, where it is called."""
-    return definition(getattr(visit.function, "forward", visit.function)) or visit.line
+    forward = getattr(visit.function, "forward", visit.function)
+    return (
+        definition(forward)
+        or (visit.line == NOWHERE and definition(forward, layers=True))
+        or visit.line
+    )
 
 
 def _excuse(part: Visit, outer: str) -> None:

@@ -16,6 +16,8 @@ from verify.following.torch_steps import _kind, _named, format_of
 
 Tensors = list[Any]
 _HOLE = object()
+_DIFFERENCE = 2.0**-9
+"""A relative step at which float32 still gives four digits of a slope."""
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
 
@@ -73,6 +75,8 @@ class Call:
     written: Sequence[int] = ()
     scalars: Sequence[Any] = ()
     is_custom = False
+    adjoint: Callable[[Tensors, Tensors, Any], Tensors] | None = None
+    """Takes the operands and the results' gradients, and gives the operands' without autograd."""
     opened: "Call | None" = None
     """The same without what hides its steps from autograd, for when it has no derivative."""
 
@@ -181,6 +185,8 @@ class Kernel(Call):
         """`autocast` is the device type and dtype that it ran under, or None."""
         self.name, self.function = name, function
         self.is_custom, self.autocast = is_custom, autocast
+        self.varying: Sequence[int] = ()
+        """The operands that required a gradient. A custom kernel may ask, and act on it."""
 
     def backward(self, wanted: Sequence[int], count: int, used: Sequence[int]) -> "Kernel":
         """Takes the `count` operands and gradients at the `used` results. Gives those `wanted`."""
@@ -196,7 +202,30 @@ class Kernel(Call):
             pairs = zip(leaves, found, strict=True)
             return [torch.zeros_like(x) if g is None else g for x, g in pairs]
 
-        return Kernel(f"{self.name} backward", gradients, self.is_custom, self.autocast)
+        def adjoint(tensors: Tensors, along: Tensors, wide: Any) -> Tensors:
+            """A custom backward seldom has a derivative. But a Hessian is symmetric, so one
+            central difference `along` the gradients' own gradients gives all that is needed."""
+            moves = {n: v for n, v in zip(wanted, along, strict=True) if v is not None and v.any()}
+            sizes = [
+                float(tensors[n].nan_to_num(0, 0, 0).norm() / v.norm()) for n, v in moves.items()
+            ]
+            step = _DIFFERENCE * min(filter(None, sizes), default=1)
+
+            def at(h: float) -> dict[int, Any]:
+                moved = [x + h * moves[n] if n in moves else x for n, x in enumerate(tensors)]
+                outputs = self.on(moved[:count], wide)
+                values = [*kernel.on(moved, wide), *(outputs[n] for n in used)]
+                return dict(zip([*wanted, *range(count, len(tensors))], values, strict=True))
+
+            above, below = at(step), at(-step)
+            return [
+                (above[n] - below[n]) / (2 * step) if n in above else None
+                for n in range(len(tensors))
+            ]
+
+        kernel = Kernel(f"{self.name} backward", gradients, self.is_custom, self.autocast)
+        kernel.adjoint = adjoint if self.is_custom else None
+        return kernel
 
     def run(self, operands: Tensors, wide: Any = None) -> Tensors:
         if self.is_custom:  # it may overwrite what it is given, in silence
@@ -211,7 +240,18 @@ class Kernel(Call):
             if wide and torch.is_grad_enabled():  # a fused backward has no derivative itself
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
                 stack.enter_context(without_libraries())
-            return [*self.function(operands), *(operands[n] for n in self.written)]
+            if not (self.is_custom and self.varying):
+                return [*self.function(operands), *(operands[n] for n in self.written)]
+            is_nested = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+            with torch.enable_grad():
+                operands = [
+                    x.detach().requires_grad_().clone()
+                    if n in self.varying and not x.requires_grad
+                    else x
+                    for n, x in enumerate(operands)
+                ]
+                results = [*self.function(operands), *(operands[n] for n in self.written)]
+            return results if is_nested else [x.detach() for x in results]
 
 
 @contextmanager

@@ -10,8 +10,10 @@ import torch
 
 from verify.tracing.pytorch.calls import Kernel, Tensors, is_real
 
-_STEPS = (2.0**-20, 2.0**-12, 2.0**-7)
-"""Relative. The first suits float64, and the others a kernel that computes in float32 inside."""
+FINEST = 2.0**-17
+"""A smaller error of slope is none: constants are often typed with six or seven digits."""
+_STEPS = (2.0**-20, 2.0**-16, 2.0**-11, 2.0**-7)
+"""Relative. The first suit float64, and the last a kernel that computes in float32 inside."""
 _JITTER = 2.0**-13
 """Rounded operands tie, and sit on kinks. This moves them off, further than the first step goes."""
 _DIRECTIONS = 3
@@ -70,28 +72,32 @@ def slopes(
         above, below = (forward.on(xs, wide) for xs in moved)
         return _dot([(above[i] - below[i]) / (2 * step) for i in used], upstreams)
 
-    found, is_flat = [], True
+    def slope(n: int, gradient: Any, direction: Any) -> Slope:
+        claimed, tried, moving = _dot([gradient], [direction]), [], []
+        for step in _STEPS[2 * (wide != torch.float64) :]:
+            fine = difference(n, direction, step)
+            scale = float(max(claimed.norm(), fine.norm())) or 1
+            claim, true = float(claimed.sum()), float(fine.sum())
+            if abs(claim - true) <= FINEST * scale:
+                return Slope(n, claim, true, 0, 0)
+            change = fine - difference(n, direction, 2 * step)
+            doubt = _MARGIN * float(change.norm() + change.sum().abs())
+            tried.append((Slope(n, claim, true, abs(claim - true) / scale, doubt), scale))
+            moving.append(float(fine.count_nonzero() / fine.numel()))
+        # A staircase has a slope of 0, but for the few entries that cross an edge.
+        if n == wanted[0] and claimed.any() and moving[0] <= 1 / 50 and moving[-2] <= 1 / 4:
+            raise Meant
+        # Two steps may meet the same rounding of the forward, so a third must bear them out.
+        gaps = [min(abs(a.true - b.true) for b, _ in tried if b is not a) for a, _ in tried]
+        doubted = (
+            s._replace(doubt=max(s.doubt, 2 * gap) / scale)
+            for (s, scale), gap in zip(tried, gaps, strict=True)
+        )
+        return min(doubted, key=lambda s: s.doubt)
+
+    found = []
     for n, gradient in zip(wanted, gradients, strict=False):
         size = inputs[n].abs().nan_to_num(0, 0, 0) if inputs[n].any() else 1
-        directions = [size * noise(inputs[n]) for _ in range(_DIRECTIONS)]
-        trials = []
-        for step in _STEPS[wide != torch.float64 :]:
-            fine, coarse = (difference(n, directions[0], h) for h in (step, 2 * step))
-            error = (fine - coarse).norm() + (fine - coarse).sum().abs()
-            trials.append((float(error / fine.norm()) if fine.any() else 0.0, step))
-            if trials[-1][0] < 2.0**-24:
-                break
-        step, measured = min(trials)[1], []
-        for direction in directions:
-            fine, coarse = (difference(n, direction, h) for h in (step, 2 * step))
-            claimed = _dot([gradient], [direction])
-            # A staircase has a slope of 0, but for the few entries that cross an edge.
-            is_flat &= bool(fine.count_nonzero() <= fine.numel() // 50 and claimed.any())
-            scale = float(max(claimed.norm(), fine.norm())) or 1
-            doubt = _MARGIN * float((fine - coarse).norm() + (fine - coarse).sum().abs()) / scale
-            claim, true = float(claimed.sum()), float(fine.sum())
-            measured.append(Slope(n, claim, true, abs(claim - true) / scale, doubt))
-        found.append(max(measured, key=lambda slope: slope.off - slope.doubt))
-        if is_flat and n == wanted[0]:
-            raise Meant
+        along = [slope(n, gradient, size * noise(inputs[n])) for _ in range(_DIRECTIONS)]
+        found.append(max(along, key=lambda s: (s.off > s.doubt + FINEST, s.off)))
     return found

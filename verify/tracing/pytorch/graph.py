@@ -8,6 +8,7 @@ last use.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ import torch
 from verify.errors import UsageError
 from verify.following.tape import Kind
 from verify.tracing.program import SAMPLE, Entry
-from verify.tracing.pytorch.calls import Call, Tensors, is_real, like, pulled_back
+from verify.tracing.pytorch.calls import Call, Rounding, Tensors, is_real, like, pulled_back
 
 
 @dataclass(eq=False, slots=True)
@@ -191,22 +192,16 @@ class Replay:
             self._local.append((operands, results, undo))
 
     def _results(self, step: int, node: Node, operands: Tensors) -> Tensors:
-        for is_differentiated in (True, False) if self._is_reversible else (False,):
+        """A kernel may take float32 at most, and a step with `out=` cannot be differentiated."""
+        ways = product((self._is_reversible, False), (self._wide, torch.float32))
+        for is_differentiated, wide in ways:
             try:
                 with torch.set_grad_enabled(is_differentiated):
-                    return node.call.on(operands, self._wide)
+                    return [x.to(like(x.dtype, self._wide)) for x in node.call.on(operands, wide)]
             except Exception as error:
-                if is_differentiated:  # as a step with `out=` cannot be
-                    continue
-                try:  # a kernel that takes float32 at most
-                    narrower = node.call.on(operands, torch.float32)
-                except Exception:
-                    entry = self._graph.entries[step]
-                    reason = str(error).partition("\n")[0]
-                    raise UsageError(
-                        f"`{entry.operator}` at {entry.place.line} cannot be run wide: {reason}"
-                    ) from error
-        return [x.to(like(x.dtype, self._wide)) for x in narrower]
+                reason = str(error).partition("\n")[0]
+        entry = self._graph.entries[step]
+        raise UsageError(f"`{entry.operator}` at {entry.place.line} cannot be run wide: {reason}")
 
     def _adopts(self, region: Region, value: Any, node: Node) -> bool:
         """Takes a result's own storage for a new memory, which saves a copy."""
@@ -240,6 +235,8 @@ class Replay:
                 target.copy_(before)
             taken = [_taken(region, adjoints) for region in node.results]
             reached = [n for n, gradient in enumerate(taken) if gradient is not None]
+            if isinstance(node.call, Rounding) and node.results[0]:  # as large as the weights
+                node.errors = [results[0].to(node.results[0].dtype) - results[0]]
             moved = sum(_dot(taken[n], node.errors[n]) for n in reached if node.errors)
             if node.real and reached:
                 with torch.no_grad():
@@ -263,6 +260,10 @@ class Replay:
         inputs = [x for x in operands if x.requires_grad]
         reached = [n for n, gradient in enumerate(taken) if gradient is not None]
         upstreams = [taken[n] for n in reached]
+        for wide in (self._wide, torch.float32) if node.call.adjoint and reached else ():
+            with suppress(Exception):
+                found = node.call.adjoint([x.detach() for x in operands], taken, wide)  # type: ignore[misc]
+                return [g for g, x in zip(found, operands, strict=True) if x.requires_grad]
         with suppress(Exception):
             return pulled_back([results[n] for n in reached], upstreams, inputs)
         if node.call.opened:

@@ -44,8 +44,6 @@ _OPENED = {getattr(torch.nn.functional, n) for n in (*_NORMS, "multi_head_attent
 _WAYS_OUT = ("numpy", "__array__", "tolist", "data_ptr", "__dlpack__")
 _CHECKS = 2
 """How often a custom backward's formula is checked in one module."""
-_FINEST_SLOPE = 2.0**-17
-"""Constants are often typed with six or seven digits."""
 
 
 def _drops(func: Any, args: Any, kwargs: Any) -> bool:
@@ -203,6 +201,7 @@ class _Job:
         may_write = kernel.is_custom or kernel.name in ("batch_norm", "instance_norm")
         operands = [x.detach().clone() if may_write else x.detach() for x in tensors]
         needs = [self.is_differentiated and x.requires_grad for x in tensors]
+        kernel.varying = [n for n, is_needed in enumerate(needs) if is_needed]
         self._leaves = [x.detach().requires_grad_(n) for x, n in zip(tensors, needs, strict=True)]
         state = _random_state(tensors[0])
         same = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
@@ -291,7 +290,7 @@ class _Job:
                 continue
             break
         dtype = working_dtype(format_of(x.dtype) for x in tensors)
-        wrong = [slope for slope in slopes if slope.off > slope.doubt + _FINEST_SLOPE]
+        wrong = [slope for slope in slopes if slope.off > slope.doubt + derivatives.FINEST]
         if wrong and dtype:
             slope = max(wrong, key=lambda slope: slope.off)
             is_slight = slope.off < dtype.unit_roundoff

@@ -18,6 +18,7 @@ from verify.tracing.results import Place
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _LAYERS = os.path.join(_TORCH, "nn", "modules", "")
 _OURS = str(Path(__file__).parents[2]) + os.sep
+NOWHERE = "(PyTorch)"
 _HIDDEN, _LAYER, _SOURCE = range(3)
 
 
@@ -49,10 +50,10 @@ def source_line() -> str | None:
     return layer
 
 
-def definition(function: Any) -> str | None:
-    """The line where a function of the user's begins."""
+def definition(function: Any, *, layers: bool = False) -> str | None:
+    """The line where a function of the user's begins, or also one of PyTorch's `layers`."""
     code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
-    if code is None or _role(code.co_filename) != _SOURCE:
+    if code is None or _role(code.co_filename) < (_LAYER if layers else _SOURCE):
         return None
     file, first = code.co_filename, code.co_firstlineno
     lines = (n for n in range(first, first + 8) if "def " in linecache.getline(file, n))
@@ -79,11 +80,11 @@ class Places:
     def here(self) -> Place:
         line, node = source_line(), torch._C._current_autograd_node()
         if node is None or (self.stack and torch.is_grad_enabled()):
-            place = Place(self.stack[-1] if self.stack else "", line or "(PyTorch)", bool(node))
+            place = Place(self.stack[-1] if self.stack else "", line or NOWHERE, bool(node))
             self.note(place, torch.autograd._get_sequence_nr() - 1)
             return place
         before = bisect_right(self._numbers, node._sequence_nr())
-        forward = self._places[before - 1] if before else Place("", "(PyTorch)")
+        forward = self._places[before - 1] if before else Place("", NOWHERE)
         return Place(forward.module, line or forward.line, True)
 
     def note(self, place: Place, number: int) -> None:

@@ -42,6 +42,8 @@ class Recorded:
         self._wide = (
             torch.float32 if bits == 16 and is_large and not has_overflow else torch.float64
         )
+        # Two digits of a gradient are plenty, and float32 takes half the memory.
+        self._for_gradients = torch.float32 if is_large and not has_overflow else torch.float64
         self._reversible: Replay | None = None
 
     def _run(self, replay: Replay, steps: Iterator[int]) -> list[Array]:
@@ -70,7 +72,7 @@ class Recorded:
                 counts[1] += now.numel()
             return results
 
-        is_reversible = self._recording.keeps_errors
+        is_reversible = self._recording.keeps_errors and self._wide == self._for_gradients
         replay = Replay(self._graph, self._wide, is_reversible=is_reversible)
         self._reversible = replay if is_reversible else None
         outputs = self._run(replay, replay.steps(compare))
@@ -84,12 +86,15 @@ class Recorded:
 
     def contributions(self, directions: Sequence[Array | None]) -> dict[int, float] | None:
         replay, self._reversible = self._reversible, None
-        if not replay:
+        if not self._recording.keeps_errors:
             return None
+        if not replay:
+            replay = Replay(self._graph, self._for_gradients, is_reversible=True)
+            self._run(replay, replay.steps())
         seeds = []
         for region, direction in zip(self._regions, directions, strict=True):
             if direction is not None:
-                seed = torch.from_numpy(direction).to(self._wide)
+                seed = torch.from_numpy(direction).to(self._for_gradients)
                 is_complex = region.dtype.is_complex
                 seeds.append(
                     (region, torch.view_as_complex(seed.contiguous()) if is_complex else seed)

@@ -132,7 +132,9 @@ class Recording:
             if made[0] and not is_tainted:
                 total = self._examiner.summed(number, entry, made[0], compared[0], held)
                 self.storages.state(results[0]).partial_sum = total
-            for n, result in compared.items() if self.keeps_errors else ():
+            for n, result in (
+                compared.items() if self.keeps_errors and not isinstance(call, Rounding) else ()
+            ):
                 # bfloat16 has float32's range, and two digits of an error are plenty.
                 node.errors[n] = (
                     result.error if result.error.is_complex() else result.error.bfloat16()

@@ -92,6 +92,7 @@ class _Run:
         request = self._request
         with self._undo, _own_randomness(request.seed):
             self._undo.callback(self.recording.storages.restore)
+            self._undo.callback(self._copies.clear)
             self._undo.callback(torch.clear_autocast_cache)
             torch.clear_autocast_cache()
             self._adopt(modules_of(request.model))
