@@ -4,6 +4,7 @@ import pytest
 
 import verify
 from verify import UsageError
+from verify.surveying.breadth.cases import Case
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -19,7 +20,7 @@ def verdict(kernel, plain, *args):
 
 
 def alone(function, *args):
-    return verdict(function, function, *args)
+    return Case(function, function, args).compared("f", 0).verdict
 
 
 def scaled(function, by):
@@ -33,7 +34,7 @@ def test_a_function_does_not_vouch_for_its_own_error():
         return F.pad(x, (15,) * 4, "replicate").sum()
 
     x = normal(1, 1, 1, 1, dtype=torch.bfloat16)
-    assert alone(padded, x) == "fail"
+    assert alone(padded, x) == "fail" and verdict(padded, padded, x) == "pass"
     assert alone(lambda x: padded(x.float()).bfloat16(), x) == "pass"
 
 

@@ -201,9 +201,9 @@ def off(truth, by, at=np.s_[:]):
 
 @pytest.mark.parametrize("shape", [(40, 50), (3000, 50), (2, 70_000)])
 def test_one_entry_may_be_16_spreads_off(shape):
-    """With no noise, the spread is the result's own rounding, widened by a quarter of one."""
+    """With no noise, the spread is the result's own rounding, widened by half of one."""
     expectation = expecting(np.negative, np.ones(shape, "f4"))
-    limit = 16 * U32 * np.hypot(UNIFORM, 1 / 4)
+    limit = 16 * U32 * np.hypot(UNIFORM, 1 / 2)
     assert excess(expectation, off(expectation.truth[0], limit / 2, (-1, -1))) == pytest.approx(0.5)
     judged = expectation.assess({0: (off(expectation.truth[0], 2 * limit, (-1, -1)), F32)})[0]
     assert judged.excess == pytest.approx(2) and np.argwhere(judged.wrong).tolist() == [
@@ -212,13 +212,14 @@ def test_one_entry_may_be_16_spreads_off(shape):
 
 
 def test_a_bias_of_10_times_the_least_fails_and_the_resolution_is_twice_that():
-    for dtype, least in (F32, 2 * U32), (BF16, BF16.unit_roundoff / 100):
-        expectation = expecting(np.negative, np.ones(10**4, dtype.numpy), working=dtype)
-        judged = expectation.assess({0: (expectation.truth[0] * (1 + 5 * least), dtype)})[0]
-        assert judged.excess == pytest.approx(0.5 if dtype is BF16 else 10 / 16 / 0.629, rel=0.9)
-        assert judged.resolution == pytest.approx(
-            20 * least if dtype is BF16 else 32 * 0.629 * U32, rel=0.01
-        )
+    """In 16 bits the least is a rounding over √k. In 32 bits the entries decide first."""
+    least = BF16.unit_roundoff / 100
+    expectation = expecting(np.negative, np.ones(10**4, BF16.numpy), working=BF16)
+    judged = expectation.assess({0: (expectation.truth[0] * (1 + 5 * least), BF16)})[0]
+    assert (judged.excess, judged.resolution) == pytest.approx((0.5, 20 * least))
+    exact = expecting(np.negative, np.ones(10**4, "f4"))
+    finest = exact.assess({0: (exact.truth[0], F32)})[0].resolution
+    assert finest == pytest.approx(32 * U32 * np.hypot(UNIFORM, 1 / 2))
 
 
 def test_the_rounding_of_a_narrower_result_is_no_bias():
@@ -226,17 +227,17 @@ def test_the_rounding_of_a_narrower_result_is_no_bias():
     assert excess(expectation, BF16.round(expectation.truth[0]), BF16) < 1
 
 
-def test_an_entry_that_cancels_may_err_by_four_median_spreads():
-    expectation = expecting(np.negative, np.array([[1]] * 98 + [[2.0**-20]] * 2, "f4"))
-    # The row is too small to widen anything, so only the median's quarter does.
-    scale = np.array([[0]] * 99 + [[4 * UNIFORM * U32]])
-    assert excess(expectation, expectation.truth[0] + scale / 2) == pytest.approx(0.5, rel=0.5)
-    assert excess(expectation, expectation.truth[0] + scale * 3) > 1
+@pytest.mark.parametrize(("dtype", "roundings"), [(F32, 8), (BF16, 4 * UNIFORM)])
+def test_an_entry_that_cancels_may_err_as_the_others_do(dtype, roundings):
+    x = np.array([[0]] * 3000 + [[1]] * 2000 + [[2.0**-20]], dtype.numpy)
+    expectation = expecting(np.negative, x, working=dtype)
+    result = off(expectation.truth[0], roundings * dtype.unit_roundoff / 2, -1)
+    assert excess(expectation, result, dtype) == pytest.approx(0.5, rel=0.01)
 
 
 def test_errors_of_sound_code_are_allowed():
     tape, (own,) = recorded(np.negative, np.ones((50, 64), "f4"))
-    noise = normal(50, 64).astype(float) * 6 * U32
+    noise = normal(50, 64).astype(float) * 7 * U32
     other = own + np.roll(noise, 1)
     assert excess(Expectation(tape, F32, [own]), other) > 2
     assert excess(Expectation(tape, F32, [own + noise]), other) < 1

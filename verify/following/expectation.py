@@ -211,11 +211,7 @@ class Expectation:
                     continue
                 spread = _covering(spread, true, known, reach, held, _row(truth))
                 sure = np.full((1, 1), held.floor)
-                # Where terms cancel by chance, another sound method errs as in any other entry.
-                sample = slice(None, None, 1 + true.size // 999)
-                most = _MOST_USUAL * held.unit_roundoff * rms(true[0, sample])[0]
-                least = float(min(np.median(spread.entries[0, sample]), most)) / 4
-                part = errors[None, block]
+                part, least = errors[None, block], _least(spread.entries[0], true[0], held)
                 parts.append(spread.limits(held, true, part, sure, 0 * sure, _row(truth), least))
             tables = zip(*parts, strict=True) if parts else [[truth]] * 3
             return Limits(*(np.concatenate(t, axis=-1).reshape(truth.shape) for t in tables))
@@ -227,6 +223,18 @@ class Expectation:
         limits = assessment.limits.lenient if is_discrete else assessment.limits.for_scaling
         finest = np.fmin.reduce((limits / np.abs(_finite(truth))).ravel(), initial=np.inf)
         return Judged(assessment, float(finest))
+
+
+def _least(spreads: Array, truth: Array, dtype: Dtype) -> float:
+    """Where terms cancel by chance, another sound method errs as it does in any other entry."""
+    sample = np.flatnonzero(truth[:_BLOCK])
+    if not (sample := sample[:: 1 + sample.size // 999]).size:
+        return 0
+    rounding = dtype.unit_roundoff * rms(truth[sample])[0]
+    usual = np.clip(
+        np.median(spreads[sample]), 2 * rounding * (dtype.bits > 16), _MOST_USUAL * rounding
+    )
+    return float(usual) / 4
 
 
 def _discrete(moves: list[Array]) -> Limits:

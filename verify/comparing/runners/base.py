@@ -35,11 +35,8 @@ class Pair(NamedTuple):
     plain: Any
     device: str | None = None
     gradients: bool | tuple[str, ...] = True
-
-    @property
-    def is_alone(self) -> bool:
-        """A function cannot vouch for its own error. Its steps, each rounded once, stand in."""
-        return self.kernel is self.plain
+    is_alone: bool = False
+    """The plain function's own error then excuses nothing. Its steps, each rounded once, do."""
 
 
 class Value(NamedTuple):

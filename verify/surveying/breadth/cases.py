@@ -32,9 +32,8 @@ class Case:
     def compared(self, name: str, seed: int) -> AuditResult:
         settings = Settings(self.contract, search=self.search, seed=seed)
         names = Names(name, name, self.kernel)
-        return Comparison(Pair(self.kernel, self.plain), names, settings).run(
-            [(self.args, self.kwargs)]
-        )
+        pair = Pair(self.kernel, self.plain, is_alone=self.kernel is self.plain)
+        return Comparison(pair, names, settings).run([(self.args, self.kwargs)])
 
 
 def serve(connection: Connection) -> None:

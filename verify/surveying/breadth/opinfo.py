@@ -1,7 +1,7 @@
 """The operators in PyTorch's OpInfo database, on its own samples.
 
-Each is compared with itself, which `compare` takes to mean its steps in float64: a fused kernel is
-opened into its decomposition, and no error is excused because the kernel makes it.
+Each is compared with its own steps in float64: a fused kernel is opened into its decomposition, and
+no error is excused because the kernel makes it.
 """
 
 import random
