@@ -21,6 +21,7 @@ ONCE_MISSED = [
     ("third", "softplus"),
     ("third", "lars_step"),
     ("third", "bilinear_resize"),
+    ("fourth", "add_rms_norm"),
 ]
 
 

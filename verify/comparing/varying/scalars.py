@@ -34,7 +34,7 @@ def _reals(value: float) -> list[float]:
     if value == 0:
         return [0.1, 0.5]
     if 0 < value < 1:  # it may be a share, and stays one
-        return [min(value * 100, (1 + value) / 2), value / 2, 0.0, min(value * 10**4, 0.75)]
+        return [min(value * 100, (1 + value) / 2), 0.75, value / 2, 0.0]
     return [float(f"{value * factor:.3g}") for factor in (2.3, 1 / 16, 0.7)]  # none is round
 
 
