@@ -111,3 +111,20 @@ def test_an_upstream_gradient_fits_a_narrower_complex_result():
 def test_a_sparse_result_is_refused_by_name():
     with pytest.raises(UsageError, match="`_to_sparse` cannot be followed"):
         alone(lambda x: x.to_sparse().to_dense(), normal(3))
+
+
+def test_an_entry_that_is_the_rounded_threshold_is_a_tie():
+    x = torch.tensor([0.8, 0.3, 0.797, *range(1, 9)], dtype=torch.bfloat16)
+
+    def plain(x):
+        return x * (x.float() > 0.8)
+
+    assert verdict(lambda x: x * (x > 0.8), plain, x) == "pass"
+    assert verdict(lambda x: x * (x > 0.79), plain, x) == "fail"
+
+
+def test_rounding_does_not_change_the_length_of_a_range_or_of_the_unique_values():
+    x = normal(10).detach()
+    assert alone(lambda x: x * torch.arange(0, 1, 0.1), x) == "pass"
+    assert alone(lambda x: torch.arange(0, 1, 0.1), x) == "pass"
+    assert verdict(lambda x: x.unique() * 1.01, torch.unique, x.repeat(2)) == "fail"

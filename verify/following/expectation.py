@@ -116,6 +116,8 @@ class Expectation:
                 outputs = self._tape.replay(run)
             except Unfollowed:  # as when a matrix stops being positive definite
                 outputs = self.truth
+            if any(x.shape != y.shape[: x.ndim] for x, y in zip(outputs, self.truth, strict=True)):
+                outputs = self.truth  # as when `unique` no longer finds two numbers equal
             yield [_finite(real(x) - y).ravel() for x, y in zip(outputs, self.truth, strict=True)]
 
     def _simulated(self) -> list[list[Spread]]:

@@ -17,6 +17,7 @@ _PIECE = 2**14
 """Entries disturbed at a time, so that the temporaries stay in the cache."""
 _FINEST = 3 * 2.0**-53
 """For float64: the truth is itself rounded, and cannot hold a much smaller disturbance."""
+_COMPARISONS = ("lt", "le", "gt", "ge")
 
 
 @cache
@@ -70,6 +71,7 @@ class Disturbed(Run):
         self._period = self._random.uniform(1.5, 3) * (2.0**-20 if untied else 1)
         self._read: set[float] = set()
         self._read_error = 0.0
+        self._compared: Dtype | None = None
         self._softmaxes: dict[int, int] | None = None
         self._peaks: dict[int, Array] = {}
 
@@ -116,6 +118,8 @@ class Disturbed(Run):
         return x
 
     def scalars(self, step: Step) -> Sequence[Any]:
+        if step.name in _COMPARISONS and self._compared:
+            return [float(self._compared.round(np.float64(s))) for s in step.scalars]
         if step.kind is Kind.EXACT:
             return step.scalars
         reach = max(self._fine, self._read_error) * self._random.uniform(-1, 1)
@@ -126,6 +130,10 @@ class Disturbed(Run):
 
     def operands(self, step: Step, values: list[Any], tape: Tape) -> list[Any]:
         kind, medium = step.kind, tape.medium
+        if step.name in _COMPARISONS and self._untied:
+            # An entry that is the threshold, as nearly as its 16 bits can say, is a tie.
+            own = tape.slots[step.operands[0]].held
+            self._compared = own if own and own.bits == 16 and self._random.random() < 0.5 else None
         if kind is Kind.EXACT or (kind is Kind.ORDER and not self._untied):
             return values
         slots = [tape.slots[i] for i in step.operands]

@@ -102,6 +102,7 @@ class _Call:
         self.scalars: list[Any] = []
         self.written: list[int] = []
         self._operator, self._by_bits = operator, by_bits
+        self._is_range = _named(operator) == "arange"  # its scalars decide its length
         self._args, self._kwargs = [], {}
         for position, declared in enumerate(operator._schema.arguments):
             start = len(self.tensors)
@@ -120,7 +121,7 @@ class _Call:
             return _TENSOR
         if isinstance(value, list | tuple):
             return [self._blank(item) for item in value] if _tensors(value) else tuple(value)
-        if isinstance(value, int | float) and not isinstance(value, bool):
+        if isinstance(value, int | float) and not isinstance(value, bool) and not self._is_range:
             self.scalars.append(value)
             return _SCALAR
         if isinstance(value, torch.dtype) and not self._by_bits:
