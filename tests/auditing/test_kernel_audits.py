@@ -106,6 +106,15 @@ def test_a_right_backward_passes(name, function, vjp):
     assert statuses(audit(name, function, vjp=vjp)) == {"value": "pass", "gradient": "pass"}
 
 
+def test_adam_may_hold_its_rates_in_float32():
+    def adam(x, g, m, v, step, lr):
+        beta1, beta2 = np.float32([0.9, 0.999])
+        m, v = beta1 * m + (1 - beta1) * g, beta2 * v + (1 - beta2) * g * g
+        return x - lr * m / (1 - beta1**step) / (np.sqrt(v / (1 - beta2**step)) + 1e-8), m, v
+
+    assert audit("adam_step", adam).verdict == "pass"
+
+
 def test_a_wrong_backward_fails():
     def swapped(upstream, gate, up):
         return reference.swiglu_vjp(upstream, gate, up)[::-1]

@@ -154,6 +154,9 @@ def cross_entropy_loss(
 def _adam(
     x: Any, g: Any, m: Any, v: Any, step: int, lr: float, beta1: float, beta2: float, eps: float
 ) -> tuple[Any, Any, Any]:
+    if x.dtype.itemsize > 2:  # a kernel may hold the rates in x's dtype, and 1 - beta then cancels
+        one = library(x).ones_like(x.reshape(-1)[:1])
+        beta1, beta2 = one * beta1, one * beta2
     m, v = beta1 * m + (1 - beta1) * g, beta2 * v + (1 - beta2) * g * g
     divisor = library(x).sqrt(wide(v) / (1 - beta2**step)) + eps
     return x - cast(lr / (1 - beta1**step) * m / divisor, x.dtype), m, v
