@@ -22,6 +22,8 @@ ONCE_MISSED = [
     ("third", "lars_step"),
     ("third", "bilinear_resize"),
     ("fourth", "add_rms_norm"),
+    ("fifth", "causal_conv"),
+    ("fifth", "head_norm"),
 ]
 
 

@@ -229,6 +229,13 @@ class Search:
         large = [c for c in by_group.get("values", []) if c.text == "is scaled by 64"][:1]
         for change in by_group.get("scalars", [])[: 8 * len(large)]:
             yield replace(self.base, changes=(change, *large))
+        # Or it moves what one tile reads of the next.
+        for longest in sorted(self._whole, key=lambda d: d.size)[-1:]:
+            tiles = self._short(longest).at(
+                longest, max(n for n in self._taken[longest] if n < 300 or n == longest.size)
+            )
+            for change in by_group.get("scalars", [])[:4]:
+                yield replace(tiles, changes=(change,))
         for seed in range(4, 4 + _COMBINATIONS // (5 if self._is_compiled else 1)):
             sizes = dict(self.base.sizes)
             for dimension in self._random.sample(dimensions, min(len(dimensions), 3)):

@@ -62,6 +62,8 @@ _LAYOUTS: dict[str, tuple[int, Layout]] = {
     "starts 3 entries into its memory": (1, lambda t: _placed(t, _strides(t.shape, t.order), 3, 0)),
     "has its first two axes transposed in memory": (3, _ordered(lambda a: [*a[1::-1], *a[2:]])),
     "is a slice of a tensor that is larger along every axis": (3, _within(lambda n, a, r: n + 1)),
+    "is a slice along axis 1": (3, _within(lambda n, a, r: n + 3 * (a == 1))),
+    "is a slice along axis 2": (4, _within(lambda n, a, r: n + 3 * (a == 2))),
     "has its axes 1 and 2 transposed in memory": (4, _ordered(lambda a: [0, *a[2:0:-1], *a[3:]])),
     "is channels-last": (4, _ordered(lambda a: [0, *a[2:], *a[1:2]])),
 }
