@@ -62,7 +62,7 @@ def main(
 ) -> None:
     """Plant faults in a copy of the source, and list those that no test notices.
 
-    PATHS narrow the work to the areas (reference, following, judging) or the files whose path starts so.
+    PATHS narrow the work to areas (reference, following, judging) or to files whose path starts so.
     The exit status is 1 if under 95% of an area's mutants that change behavior are killed.
     """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the copies are removed
