@@ -56,20 +56,30 @@ def results_of(defects):
 
 
 def is_as_recorded(defect, result):
+    if isinstance(result, str) or isinstance(defect.gives, str):
+        return str(result).startswith(f"it raised {defect.gives}(")
     return math.isclose(result, defect.gives, rel_tol=SAME) or str(result) == str(defect.gives)
 
 
-def objection(defect, result):
-    """Why the defect is not confirmed, or None. Another processor sums in another order, so the
-    result may differ from the record, as long as its error is within a factor of 4."""
-    if isinstance(result, str):
-        return result
+def _wrong_number(defect, result):
+    """Another processor sums in another order, so the result may differ from the record, as long
+    as its error is within a factor of 4."""
     true = true_value(defect)
     error, recorded = abs(result - true), abs(defect.gives - true)
     if recorded <= 3 * SAME * abs(true):
         return f"the recorded result, {defect.gives:.4g}, is the true value"
     if not (is_as_recorded(defect, result) or 0.25 <= error / recorded <= 4):
         return f"it gives {result:.4g}, not {defect.gives:.4g}; the true value is {true:.4g}"
+    return None
+
+
+def objection(defect, result):
+    """Why the defect is not confirmed, or None."""
+    if isinstance(result, str) or isinstance(defect.gives, str):
+        if not is_as_recorded(defect, result):
+            return f"{result}, where {defect.gives} is recorded"
+    elif why := _wrong_number(defect, result):
+        return why
     if defect.quote:
         root = Path(util.find_spec(defect.library).origin).parents[1]
         path = root / defect.source

@@ -53,7 +53,9 @@ def described(defect):
     yield f'<a id="{defect.name}"></a>'
     yield f"### {defect.library} {defect.versions[defect.library]}: {defect.title}"
     yield defect.when
-    numbers = f"# prints {defect.gives:.4g}; the true value is {defects.true_value(defect):.4g}"
+    gives = defect.gives
+    outcome = f"raises {gives}" if isinstance(gives, str) else f"prints {gives:.4g}"
+    numbers = f"# {outcome}; the true value is {defects.true_value(defect):.4g}"
     yield f"```python\n{defect.reproducer}{numbers}\n```"
     notes = [f"{defect.cause} See `{defect.source}`{'' if defect.quote else ' †'}."]
     notes += [f"[Reported by others]({defect.report})."] * bool(defect.report)

@@ -39,6 +39,7 @@ def test_a_record_that_is_not_true_is_refused():
         "right": {"reproducer": "print(300)", "gives": 300.0},
         "other": {"reproducer": "print(300.5)", "gives": 310.0},
         "ours": {"reproducer": "import verify\n" + NORM.reproducer},
+        "quiet": {"gives": "ValueError"},
         "misquoted": {"quote": "no such line"},
         "true": {},
     }

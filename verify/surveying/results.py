@@ -29,10 +29,10 @@ class TradeOff:
 class Defect:
     """One root cause. It explains failures, and changes no verdict.
 
-    `versions` has the library at fault, and then any that inherit the fault. `reproducer` prints
-    the number that it `gives`, and `true` is the right one, as an expression for mpmath. `source`
-    is the file at fault. `quote` is a piece of the cause, if that file is installed. Each of
-    `cells` is a pattern for "library operation dtype check kind".
+    `versions` has the library at fault, and then any that inherit the fault. `reproducer` `gives` a
+    number that it prints, or the name of an error that it raises. `true` is the right number, as an
+    expression for mpmath. `source` is the file at fault, and `quote` a piece of it, if that file is
+    installed. Each of `cells` is a pattern for "library operation dtype check kind".
     """
 
     name: str
@@ -41,7 +41,7 @@ class Defect:
     versions: Mapping[str, str]
     when: str
     reproducer: str
-    gives: float
+    gives: float | str
     true: str
     cause: str
     source: str

@@ -44,7 +44,7 @@ BINDINGS = Bindings(
         "layer_norm": Call("jax.nn.standardize(x)", trade_off=_ONE_PASS),
         "least_squares": "jnp.linalg.lstsq(X, y)[0]",
         "newton_step": "jnp.linalg.solve(H, -g)",
-        "attention": Call("one_head(q, k, v)", _ONE_HEAD, refuses=("float16",)),  # on the CPU
+        "attention": Call("one_head(q, k, v)", _ONE_HEAD),
         "mish": "jax.nn.mish(x)",
         "elu": "jax.nn.elu(x)",
         "softsign": "jax.nn.soft_sign(x)",
