@@ -36,6 +36,14 @@ def test_numpy_conversions_and_new_arrays_are_followed():
     assert globals()["np"].__name__ == "numpy" and type(np) is type(pytest)
 
 
+def test_numpy_masks_select_and_are_selected_from():
+    def plain(x):
+        return (x * (x > 0)[:, None][:, 0])[x > -1]
+
+    assert once(lambda x: np.maximum(x[x > -1], 0), plain, normal(32)).verdict == "pass"
+    assert once(lambda x: x[x > -1], plain, normal(32)).verdict == "fail"
+
+
 def test_numpy_steps_that_cannot_be_followed_are_named():
     special = pytest.importorskip("scipy.special")
     assert once(lambda x: 1 / (1 + np.exp(-x)), special.expit, normal(9)).verdict == "pass"

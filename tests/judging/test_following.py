@@ -290,6 +290,16 @@ def test_a_tie_excuses_a_jump_in_its_own_entries():
     assert excess(expectation, off(tipped, 16 * 2.75 + 3, 0)) > 1
 
 
+def test_a_large_tensor_has_the_same_spread_from_fewer_passes_and_runs():
+    for size, replays in (2**12, 9), (2**14, 9), (2**15, 5):
+        tape, _ = recorded(lambda x: x / 3.3, normal(size, dtype=BF16))
+        tape.work += 5 * 10**7 * (replays == 5)
+        expectation = Expectation(tape, BF16, None)
+        judged = expectation.assess({0: (BF16.round(expectation.truth[0]), BF16)})[0]
+        assert tape.replays == replays and 0.08 < judged.excess < 0.7
+        assert 0.9 < judged.resolution / (20 * BF16.unit_roundoff / size**0.5) < 8
+
+
 def test_a_failure_costs_more_runs_and_a_pass_does_not():
     for wrong, replays in (0, 1 + 8), (100, 1 + 16 + 16), (1, 1 + 16 + 32):
         tape, own = recorded(np.negative, normal(100))

@@ -21,6 +21,9 @@ spreads, which is within the limit anyway."""
 _MOST_USUAL = 8
 """In roundings of a tensor's size. A larger median spread comes from ties, and excuses no more."""
 _CASTS = ("_to_copy", "astype", "convert_element_type")
+_COSTLY = 5 * 10**7
+"""A tape of more work first gets half the runs. Its many entries make up for their noise."""
+_SAMPLE = 2**12
 _BLOCK = 2**16
 """A tensor is judged in blocks of whole rows, of about this many entries."""
 
@@ -70,6 +73,19 @@ def _finite(x: Array) -> Array:
     return x if is_finite.all() else np.where(is_finite, x, 0)
 
 
+def _spread(runs: list[Array], truth: Array) -> Spread:
+    """As `Spread.of`, in few passes. A part of the entries tells how many are independent."""
+    part = slice(None, None, 1 + truth.size // _SAMPLE)
+    spread = Spread.of(np.stack([run[part] for run in runs])[:, None], truth[None, part])
+    if part.step == 1:
+        return spread
+    size = np.abs(truth).max() or 1
+    moved, truth = np.stack(runs) / size, truth / size
+    entries = np.sqrt(np.einsum("ij,ij->j", moved, moved) / len(runs)) * size
+    biases = moved @ truth / (truth @ truth or 1)
+    return Spread(entries[None], rms(biases)[None], spread.independent)
+
+
 class _Exact(Run):
     """Notes a cast to an integer that cannot hold the number. Processors differ in its result."""
 
@@ -109,8 +125,10 @@ class Expectation:
             if lost.any():
                 self.truth[n], self.is_defined = np.where(lost, np.nan, self.truth[n]), False
 
-    def _deviations(self, gain: float = 1, untied: bool = False) -> Iterator[list[Array]]:
-        for _ in range(RUNS):
+    def _deviations(
+        self, runs: int, gain: float = 1, untied: bool = False
+    ) -> Iterator[list[Array]]:
+        for _ in range(runs):
             run = Disturbed(self._working, next(self._seeds), gain=gain, untied=untied)
             try:
                 outputs = self._tape.replay(run)
@@ -120,17 +138,16 @@ class Expectation:
                 outputs = self.truth  # as when `unique` no longer finds two numbers equal
             yield [_finite(real(x) - y).ravel() for x, y in zip(outputs, self.truth, strict=True)]
 
-    def _simulated(self) -> list[list[Spread]]:
-        runs, spreads = list(self._deviations()), []
+    def _simulated(self, count: int = RUNS) -> list[list[Spread]]:
+        runs, spreads = list(self._deviations(count)), []
         for n, truth in enumerate(self.truth):
             flat = _finite(truth).ravel()
-            tables = ((np.stack([r[n][b] for r in runs]), flat[b]) for b in _blocks(truth))
-            spreads.append([Spread.of(moved[:, None], true[None]) for moved, true in tables])
+            spreads.append([_spread([r[n][b] for r in runs], flat[b]) for b in _blocks(truth)])
         return spreads
 
     @cached_property
     def _spreads(self) -> list[list[Spread]]:
-        return self._simulated()
+        return self._simulated(RUNS // 2 if self._tape.work > _COSTLY else RUNS)
 
     def is_close(
         self, results: Mapping[int, tuple[Array, Dtype | None]], usual: Sequence[float] = ()
@@ -193,7 +210,7 @@ class Expectation:
             old[:] = map(Spread.covering, old, new)
 
     def _tip_ties(self) -> None:
-        for moved in self._deviations(TIE_GAIN, untied=True):
+        for moved in self._deviations(RUNS, TIE_GAIN, untied=True):
             for reach, deviation in zip(self._reach or (), moved, strict=True):
                 np.maximum(reach, np.abs(deviation), out=reach)
 

@@ -138,7 +138,12 @@ class Recorder:
                 return {key: blanked(item) for key, item in value.items()}
             if type(value) in (list, tuple):
                 return type(value)(map(blanked, value))
-            if isinstance(value, Followed) and value.dtype == bool and name.endswith("etitem"):
+            is_key = (
+                name.endswith("etitem")
+                and value is not args[0]
+                and all(value is not x for x in args[2:])
+            )
+            if is_key and isinstance(value, Followed) and value.dtype == bool:
                 return value.array.copy()  # what a mask selects decides later shapes
             if isinstance(value, np.ndarray | np.floating):
                 value = self.give(np.asarray(value))

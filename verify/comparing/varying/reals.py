@@ -54,6 +54,10 @@ _INVARIANTS: dict[str, tuple[int, Callable[[Array], Array]]] = {
 _SAMPLE = 2**14
 
 
+def _put(places: Array, value: float, x: Array) -> Array:
+    return np.where(places, value, x)
+
+
 def _has(x: Array, axes: int, impose: Callable[[Array], Array], dtype: Dtype) -> bool:
     if x.ndim < axes or x.size < 6 or min(x.shape[-axes:]) < 2:
         return False
@@ -148,17 +152,17 @@ class Reals:
         place, width = np.arange(x.size).reshape(x.shape), x.shape[-1] if x.ndim else 1
         has_both_signs = self.lowest < 0 < self.highest
         if has_both_signs or self.sample[0] == 0:
-            yield "has a row of zeros", partial(np.where, place < width, 0, x)
+            yield "has a row of zeros", partial(_put, place < width, 0, x)
         if has_both_signs or "rows that sum to 1" in self.invariants:
             is_zero = (rng.random(x.shape) < 0.3) & (place % width > 0)
-            yield "has zeros", partial(np.where, is_zero, 0, x)
+            yield "has zeros", partial(_put, is_zero, 0, x)
         for end, at, times in ("last", x.size - 1, 200), ("first", 0, -200):
             outlier = self.size * (times if self.allows(np.sign([times])) else -times)
             if self.highest != 1:
                 yield (
                     f"has {outlier:.4g} as its {end} entry",
-                    partial(np.where, place == at, outlier, x),
+                    partial(_put, place == at, outlier, x),
                 )
         if has_both_signs and x.ndim > 1:
             yield "is 0 throughout", partial(np.zeros_like, x)
-            yield "has a constant row", partial(np.where, place < width, x.flat[-1], x)
+            yield "has a constant row", partial(_put, place < width, x.flat[-1], x)

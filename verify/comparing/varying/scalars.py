@@ -9,7 +9,7 @@ from typing import Any
 _REDUCTIONS = ("mean", "sum", "none")
 _PLACES = ("offset", "start", "pos", "step")
 """Integers that may be large at no cost."""
-_IF_NONE = {
+_IF_NONE: dict[tuple[str, ...], list[Any]] = {
     ("scale", "eps", "temperature", "smooth", "decay", "alpha", "beta"): [0.3],
     ("cap", "clip", "clamp", "limit"): [2.5],
     ("window", "top_k", "offset"): [5, 20],
