@@ -74,6 +74,29 @@ def test_a_branch_on_the_dtype_is_compared_as_it_ran():
     assert found(against_sound(model, args, dtype="float16")) == [("fail", "disagreement", "norm")]
 
 
+class RunningMean(nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, x):
+        mean = torch.zeros_like(x[0], dtype=self.dtype)
+        for row in x:
+            mean = mean + (row - mean) / 256
+        return mean.to(x.dtype)
+
+
+def test_a_port_that_keeps_fewer_bits_than_the_original_fails():
+    x = torch.rand(100, 64, generator=torch.Generator().manual_seed(0))
+    narrow, wide = (
+        nn.Sequential(nn.Tanh(), RunningMean(d), nn.Tanh()) for d in (None, torch.float32)
+    )
+    assert found(verify.trace(narrow, x, against=wide, dtype="bfloat16")) == [
+        ("fail", "precision", "1")
+    ]
+    assert found(verify.trace(wide, x[:20], against=narrow, dtype="bfloat16")) == []
+
+
 class Tabled(nn.Module):
     def __init__(self, table=None):
         super().__init__()
@@ -174,6 +197,7 @@ def test_a_cache_is_followed_and_left_as_it_was():
     keys = cache.layers[0].keys
     call = {"input_ids": tokens[:, :2], "past_key_values": cache}
     assert found(verify.trace(model, call, against=other, dtype="bfloat16")) == []
+    assert found(verify.trace(model, tokens, against=other, backward=True)) == []
     model.model.layers[1].self_attn.scaling *= 4
     report = verify.trace(model, call, against=other)
     assert found(report) == [("fail", "disagreement", "model.layers.1.self_attn")]

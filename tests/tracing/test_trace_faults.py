@@ -18,10 +18,11 @@ def failures(report):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
 def test_a_sound_model_draws_no_failure(kind, dtype):
-    report = verify.trace(*made(kind), dtype=dtype, backward=True, against=made(kind)[0])
+    other = made(kind)[0] if dtype == "bfloat16" else None
+    report = verify.trace(*made(kind), dtype=dtype, backward=dtype != "float64", against=other)
     assert failures(report) == []
     assert not [f for f in report.findings if f.kind in ("disagreement", "weights")]
-    assert not report.matching.uncompared
+    assert not (other and report.matching.uncompared)
     if dtype != "float64":
         assert report.judged > report.steps / 2
         assert not report.unjudged

@@ -151,7 +151,7 @@ def _details(finding: TraceFinding) -> Iterator[str]:
         yield _clipped(f"  {'at':10}{one_line(brief(finding.line))}  {code(finding.line)}".rstrip())
     for number, operand in enumerate(finding.operands[:3]):
         yield f"  {'' if number else 'given':10}{operand}"
-    if finding.kind in ("inaccurate", "disagreement") and finding.got is not None:
+    if finding.kind in ("inaccurate", "disagreement", "precision") and finding.got is not None:
         yield f"  {'worst':10}{finding.got:.6g} for {finding.wide:.6g}"
     if finding.remedy:
         yield f"  {'remedy':10}{finding.remedy}"

@@ -1,6 +1,7 @@
 """The page of `dlverify trace`. Its figures are plain SVG, so that each layer has a tooltip."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from verify.reports.html.pages import render
 from verify.tracing.results import Layer, Share, TraceResult, percent
 
 _WIDTH, _HEIGHT = 1000, 220
-_MOST_DECADES = 16
+_MOST_DECADES, _LONGEST_LABEL = 16, 22
 _SHOWN = 0.002
 """A smaller share has no row of its own in the tree."""
 
@@ -76,6 +77,12 @@ class Column(NamedTuple):
     name: str
     x: float
     verdict: str
+
+    @property
+    def label(self) -> str:
+        """Up to the number of its block, which says most about where it is."""
+        name = re.sub(r"(\.\d+)\..*", r"\1", self.name)
+        return name if len(name) <= _LONGEST_LABEL else f"…{name[-_LONGEST_LABEL:]}"
 
 
 def trace_page(result: TraceResult) -> str:

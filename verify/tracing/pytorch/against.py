@@ -50,6 +50,11 @@ _SAME = {16: 2.0**-20, 32: 2.0**-20, 64: 2.0**-36}
 _MADE_UP_FOR = 16
 """A module makes up for its parts' differences if undoing them takes it this much further off."""
 _MOST_TAPED = 2**24
+_COARSER, _FEWEST_ENTRIES = 4, 64
+"""Twice the judge's limit for a tensor: a sound port may round in 16 times as many steps. The norms
+of two errors of fewer entries could differ that much by chance."""
+_NEGLIGIBLE = 2.0**-16
+"""In float32, sound orders of summation alone differ by more than that factor."""
 
 
 class _Attempt(NamedTuple):
@@ -190,8 +195,13 @@ class Against:
         if off.row > _SAME[dtype.bits] and self._is_real(visit, off, got, paths, theirs.outputs):
             visit.offsets = {b: gap(got[a], expected[b]) for a, b in paths.items()}
             visit.finding = self._finding(visit, off, dtype, f"Its output{off.path}")
-        elif self._request.backward and not self._is_accused(visit, inner):
-            self._examine_gradients(visit, ours, theirs, paths, dtype)
+        elif not any(part.finding for part in inner):
+            if not self._is_accused(visit, ("accumulator", "inaccurate", "overflow")):
+                self._examine_precision(visit, ours, theirs, expected, paths)
+            if self._request.backward and not (
+                visit.finding or self._is_accused(visit, ("backward",))
+            ):
+                self._examine_gradients(visit, ours, theirs, paths, dtype)
 
     def _habits_of(self, visit: Visit) -> dict[int | str, Any]:
         """The arguments that the other model gives its module, where they are of another kind."""
@@ -214,10 +224,43 @@ class Against:
             other = [key for key, kind in kinds if visit.kinds.get(key, kind) != kind]
             self._habits[visit] = {key: given[key] for key in other}
 
-    def _is_accused(self, visit: Visit, inner: list[Visit]) -> bool:
-        """Then its gradient differs for a reason that is known."""
-        wrong = (f.module for f in self._recording.seen.findings if f.kind == "backward")
-        return any(part.finding for part in inner) or any(is_within(m, visit.name) for m in wrong)
+    def _is_accused(self, visit: Visit, kinds: tuple[str, ...]) -> bool:
+        """Then it differs for a reason that is known."""
+        seen = self._recording.seen
+        found = (f for f in (*seen.findings, *seen.watch.overflows) if f.verdict == "fail")
+        return any(f.kind in kinds and is_within(f.module, visit.name) for f in found)
+
+    def _examine_precision(
+        self, visit: Visit, ours: Rerun, theirs: Rerun, truth: Named, paths: dict[str, str]
+    ) -> None:
+        """The mathematics agree. Now both run in the traced dtype, to compare their errors."""
+        dtype = format_of(visit.dtype) if visit.dtype else None
+        if not dtype or dtype.bits not in (16, 32) or _any_between(self._observer.decisions, visit):
+            return
+        paths = {a: b for a, b in paths.items() if truth[b].numel() >= _FEWEST_ENTRIES}
+        # A lone step of PyTorch's own has been judged already.
+        entries = self._recording.graph.entries[visit.start : visit.end]
+        if (
+            not paths
+            or ours.is_large
+            or sum(e.rounds and e.place.line[0] != "(" for e in entries) < 2
+        ):
+            return
+        least = max(_COARSER * dtype.unit_roundoff / 2, _NEGLIGIBLE)
+        with suppress(Exception):
+            off = difference(ours.outputs(visit.dtype), truth, paths)
+            if not least < off.relative < math.inf:
+                return
+            path = paths[off.path]
+            usual = difference(theirs.outputs(visit.dtype), truth, {path: path}).relative
+            if off.relative > _COARSER * usual:
+                summary = (
+                    f"It computes what the other model's does, but in {dtype.name} its output"
+                    f"{off.path} is off by {percent(off.relative)}, and the other's by"
+                    f" {percent(usual)}."
+                )
+                found = self._finding(visit, off, dtype, "")
+                visit.finding = replace(found, verdict="fail", kind="precision", summary=summary)
 
     def _offsets(self, inner: list[Visit]) -> dict[Any, list[Named | None]]:
         names = {part.name for part in inner if part.offsets}

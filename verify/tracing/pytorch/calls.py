@@ -16,6 +16,9 @@ from verify.following.torch_steps import _kind, _named, format_of
 
 Tensors = list[Any]
 _HOLE = object()
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+_SLOW_PRODUCT = 2**26
+"""Multiplications. Most CPUs have no 16-bit arithmetic, and take 10 to 70 times as long in it."""
 _DIFFERENCE = 2.0**-9
 """A relative step at which float32 still gives four digits of a slope."""
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
@@ -154,6 +157,14 @@ def _declared(operator: Any) -> list[tuple[str, bool]]:
     return [
         (a.name, bool(a.alias_info and a.alias_info.is_write)) for a in operator._schema.arguments
     ]
+
+
+def is_slow_product(call: Call, operands: Tensors) -> bool:
+    if call.name not in _PRODUCTS or call.written or len(operands) < 2:
+        return False
+    left, right = operands[-2:]
+    is_narrow = left.is_cpu and left.itemsize == 2 and is_real(left) and left.dtype == right.dtype
+    return bool(is_narrow and left.numel() * right.shape[-1] >= _SLOW_PRODUCT)
 
 
 class Rounding(Call):

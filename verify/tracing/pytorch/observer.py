@@ -10,14 +10,19 @@ from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wr
 from verify.dtypes import dtype_named
 from verify.following.torch_steps import format_of
 from verify.tracing.pytorch import steps
-from verify.tracing.pytorch.calls import Mode, Operator, Tensors, is_foreign, is_real, tensors_in
+from verify.tracing.pytorch.calls import (
+    Mode,
+    Operator,
+    Tensors,
+    is_foreign,
+    is_real,
+    is_slow_product,
+    tensors_in,
+)
 from verify.tracing.pytorch.graph import flat_of
 from verify.tracing.pytorch.places import Places
 from verify.tracing.pytorch.recording import CHOICES, Recording
 
-_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
-_SLOW_PRODUCT = 2**26
-"""Multiplications. Most CPUs have no 16-bit arithmetic, and take 10 to 70 times as long in it."""
 _PROBED_ROWS = 2
 EMULATED = (
     "Large 16-bit matrix products were computed in float32 and rounded, which is much faster on a"
@@ -122,12 +127,9 @@ class Observer(Mode):
 
     def _emulated(self, call: Operator, operands: Tensors) -> Tensors | None:
         """The wide result of a slow product, if the real kernel gives the same on a few rows."""
-        if call.name not in _PRODUCTS or call.written or len(operands) < 2:
+        if not is_slow_product(call, operands):
             return None
         *bias, left, right = operands
-        is_narrow = left.is_cpu and left.dtype.itemsize == 2 and is_real(left)
-        if not is_narrow or left.numel() * right.shape[-1] < _SLOW_PRODUCT:
-            return None
 
         def rows(x: Any) -> Any:
             return x[..., -_PROBED_ROWS:, :] if x.ndim > 1 else x

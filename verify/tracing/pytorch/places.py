@@ -1,5 +1,6 @@
 """Which module and which line of source a step belongs to."""
 
+import inspect
 import linecache
 import os
 import sys
@@ -52,7 +53,7 @@ def source_line() -> str | None:
 
 def definition(function: Any, *, layers: bool = False) -> str | None:
     """The line where a function of the user's begins, or also one of PyTorch's `layers`."""
-    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None or _role(code.co_filename) < (_LAYER if layers else _SOURCE):
         return None
     file, first = code.co_filename, code.co_firstlineno

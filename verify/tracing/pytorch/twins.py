@@ -11,9 +11,11 @@ from torch.overrides import TorchFunctionMode
 from verify.tracing.program import MASKED
 from verify.tracing.pytorch.calls import (
     Mode,
+    Operator,
     Widening,
     is_dense,
     is_real,
+    is_slow_product,
     like,
     plainly,
     pulled_back,
@@ -47,6 +49,16 @@ class _Repeating(Mode):
         return returned
 
 
+class _FastProducts(Mode):
+    """A CPU is far faster at a 16-bit product in float32, and rounds it just the same."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call = Operator(func, args, kwargs or {})
+        if is_slow_product(call, call.operands):
+            return call.on(call.operands, torch.float32)[0].to(call.operands[0].dtype)
+        return func(*args, **(kwargs or {}))
+
+
 class _WideOperands(TorchFunctionMode):  # type: ignore[misc]
     """Widens weights before a function such as `conv2d` compares their dtype with its input's."""
 
@@ -76,6 +88,11 @@ class Rerun:
     offsets: Mapping[Any, list[Named | None]]
     listeners: Mapping[Any, Callable[..., None]] = field(default_factory=dict)
 
+    @property
+    def is_large(self) -> bool:
+        modules = modules_of(self.function).values()
+        return bool(sum(x.numel() for m in modules for x in m.parameters(False)) > _MOST_WIDENED)
+
     def outputs(self, dtype: Any = torch.float64) -> Named:
         with self._prepared(dtype, is_differentiated=False) as (run, _):
             return run()
@@ -83,7 +100,7 @@ class Rerun:
     def gradients(self, weights: Named, paths: Sequence[str], dtype: Any = torch.float64) -> Named:
         """In the arguments and the named `weights`, for fixed random gradients at those outputs."""
         with torch.enable_grad(), self._prepared(dtype, is_differentiated=True) as (run, copies):
-            inputs = {f"its argument {n + 1}": x for n, x in enumerate(copies.pop(0))}
+            inputs = {f"`{path[1:]}`": x for path, x in leaves(copies.pop(0))}
             inputs |= {f"`{name}`": copies[id(x)] for name, x in weights.items()}
             inputs = {name: x.requires_grad_() for name, x in inputs.items() if is_real(x)}
             found = run()
@@ -103,16 +120,11 @@ class Rerun:
         ]
         state = [(table, key) for table, key in state if is_dense(table[key])]
         device = next((table[key].device for table, key in state), None)
-        is_large = sum(table[key].numel() for table, key in state) > _MOST_WIDENED
-        is_lazy = is_large and dtype == torch.float64 and not is_differentiated
+        is_lazy = self.is_large and dtype == torch.float64 and not is_differentiated
 
         def converted(x: Any) -> Any:
             wanted = x.dtype if x.is_complex() and dtype.itemsize < 4 else like(x.dtype, dtype)
             return x.detach().to(device or x.device, wanted, copy=True)
-
-        def argument(x: Any) -> Any:
-            copies[0].append(converted(x))
-            return copies[0][-1]
 
         def run() -> Named:
             fresh = mapped((args, kwargs), torch.clone) if is_differentiated else (args, kwargs)
@@ -122,7 +134,7 @@ class Rerun:
 
         with ExitStack() as stack:
             stack.enter_context(preserved(list(modules)))
-            copies: dict[int, Any] = {0: []}
+            copies: dict[int, Any] = {}
             for table, key in state:
                 if id(x := table[key]) not in copies:
                     source = self.stand_ins.get(id(x), x)
@@ -135,10 +147,13 @@ class Rerun:
                 part.register_forward_hook(_adding(offsets))
             for part, listener in self.listeners.items():
                 part.register_forward_pre_hook(listener, with_kwargs=True, prepend=True)
-            args, kwargs = mapped((self.args, self.kwargs), argument)
+            args, kwargs = mapped((self.args, self.kwargs), converted)
+            copies[0] = {"args": args, **kwargs}
             if dtype == torch.float64:
                 stack.enter_context(plainly(dtype))
                 stack.enter_context(Widening(dtype))
+            if dtype.itemsize == 2 and not is_differentiated:
+                stack.enter_context(_FastProducts())
             if is_lazy:
                 stack.enter_context(_WideOperands())
             yield run, copies

@@ -21,7 +21,8 @@ class Visit:
     """One call of a matched module, from step `start` up to step `end`.
 
     `inputs` are its arguments, keywords and buffers, which hold regions until they are replayed.
-    `offsets` is what its own code adds to each output of the other model's.
+    `offsets` is what its own code adds to each output of the other model's. `dtype` is set if
+    its real arguments and its weights all have that one.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Visit:
     arguments: set[Memory]
     line: str
     kinds: dict[int | str, str]
+    dtype: Any = None
     draws: slice = field(default_factory=lambda: slice(0))
     end: int = -1
     outputs: Any = None
@@ -88,6 +90,10 @@ class Visits:
             place.line,
             kinds_of(args, kwargs),
         )
+        weights = function.parameters() if isinstance(function, torch.nn.Module) else ()
+        dtypes = {x.dtype for x in (*arguments, *weights) if x.dtype.is_floating_point}
+        if len(dtypes) == 1 and not torch._C._is_any_autocast_enabled():
+            (visit.dtype,) = dtypes
         first = len(draws)
         self.events.append((visit.start, visit, True))
         self._open.append(visit)
