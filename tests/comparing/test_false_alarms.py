@@ -128,3 +128,14 @@ def test_rounding_does_not_change_the_length_of_a_range_or_of_the_unique_values(
     assert alone(lambda x: x * torch.arange(0, 1, 0.1), x) == "pass"
     assert alone(lambda x: torch.arange(0, 1, 0.1), x) == "pass"
     assert verdict(lambda x: x.unique() * 1.01, torch.unique, x.repeat(2)) == "fail"
+
+
+def test_a_result_that_cancels_in_every_entry_errs_alike_in_all():
+    """As the gradient of a lone key does in flash attention, where one sum is small by chance."""
+    x = normal(200).detach().index_fill(0, torch.tensor(7), 1e-5)
+
+    def plain(x):
+        return x * 5 - (x * 3 + x * 2)
+
+    assert verdict(lambda x: plain(x) + 1e-7 * (x == 1e-5), plain, x) != "fail"
+    assert verdict(lambda x: plain(x) + 1e-4 * (x == 1e-5), plain, x) == "fail"

@@ -247,8 +247,8 @@ class Expectation:
 def _least(spreads: Array, truth: Array, dtype: Dtype) -> float:
     """Where terms cancel by chance, another sound method errs as it does in any other entry."""
     sample = np.flatnonzero(truth[:_BLOCK])
-    if not (sample := sample[:: 1 + sample.size // 999]).size:
-        return 0
+    if not (sample := sample[:: 1 + sample.size // 999]).size:  # they cancel in every entry
+        return float(np.median(spreads[:: 1 + spreads.size // 999])) / 4
     rounding = dtype.unit_roundoff * rms(truth[sample])[0]
     usual = np.clip(
         np.median(spreads[sample]), 2 * rounding * (dtype.bits > 16), _MOST_USUAL * rounding
