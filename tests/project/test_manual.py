@@ -65,7 +65,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 TRANSCRIPTS = [
     block
-    for name in ("README.md", "docs/auditing.md", "docs/comparing.md")
+    for name in ("README.md", "docs/auditing.md", "docs/comparing.md", "docs/tracing.md")
     for block in blocks(ROOT / name, "console")
 ]
 
