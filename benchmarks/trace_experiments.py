@@ -42,7 +42,8 @@ def experiment(name: str, dtype: Any) -> Iterator[str]:
     (x,), logits = seen[head]
     own = logits.double() - copy.deepcopy(narrow.get_submodule(head)).double()(x.double())
     share = sum(s.share for s in report.shares if s.module == head and ".py:" in s.line)
-    yield f"share of {head} {share:.1%}, and by hand {own.square().sum() / error.square().sum():.1%}"
+    by_hand = own.square().sum() / error.square().sum()
+    yield f"share of {head} {share:.1%}, and by hand {by_hand:.1%}"
 
     for found in report.findings:
         if found.kind == "near-overflow" and found.operator == "mm":
