@@ -210,3 +210,27 @@ def test_both_draw_the_same_dropout_and_the_loss_is_the_models():
     report = verify.trace(model, call, against=copy.deepcopy(model), dtype="float16", backward=True)
     assert (found(report), report.matching.uncompared) == ([], {})
     assert report.gradient_error < 0.005
+
+
+def test_a_wrong_router_does_not_accuse_the_module_that_uses_its_choices():
+    class Router(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).softmax(-1).topk(2)
+
+    class Mixture(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.router, self.experts = Router(16, 4), nn.Linear(16, 4)
+
+        def forward(self, x):
+            weights, chosen = self.router(x)
+            return self.experts(x).gather(1, chosen) * weights
+
+    torch.manual_seed(0)
+    port = copy.deepcopy(original := Mixture())
+    port.router.weight.data = port.router.weight.roll(1, 0)
+    x = torch.randn(32, 16)
+    report = verify.trace(port, x, against=original)
+    assert found(report) == [("fail", "weights", "router")]
+    gap = (port(x) - original(x)).norm() / original(x).norm()
+    assert report.matching.gap == pytest.approx(gap.item(), rel=1e-4)

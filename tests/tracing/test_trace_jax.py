@@ -72,3 +72,17 @@ def test_a_break_in_the_gradient():
 def test_a_second_model_is_refused():
     with pytest.raises(verify.UsageError, match="need a PyTorch model"):
         verify.trace(jnp.exp, WEIGHTS, against=jnp.exp)
+
+
+def test_a_slope_that_is_computed_beside_the_value_is_backward():
+    report = verify.trace(jnp.linalg.norm, jnp.zeros(4), backward=True)
+    assert [(f.verdict, f.is_backward) for f in report.findings] == [("fail", True)]
+
+
+def test_an_eps_that_depends_on_the_dtype_is_placed():
+    def normalized(x):
+        size = jnp.sqrt((x * x).sum(-1, keepdims=True))
+        return jnp.tanh(x / (size + jnp.finfo(x.dtype).eps))
+
+    (found,) = verify.trace(normalized, WEIGHTS / 300, dtype="bfloat16").findings
+    assert (found.verdict, found.kind, found.operator) == ("fail", "departure", "add")

@@ -277,3 +277,14 @@ def test_unusual_steps_are_followed_and_explain_the_error(function, backward):
     assert found(report) == []
     assert max(report.error, report.gradient_error or 0) < 0.01
     assert abs(report.shares_by_line.get("(unexplained)", 0)) < 0.03
+
+
+def test_an_output_written_in_place_keeps_its_truth():
+    def norm(x):
+        y = x.clone()
+        y *= (x * x).mean(-1, keepdim=True).rsqrt()
+        return y
+
+    x = torch.linspace(-400, 400, 256).view(4, 64)
+    failures = [f for f in verify.trace(norm, x, dtype="float16").findings if f.verdict == "fail"]
+    assert [f.kind for f in failures] == ["overflow"]

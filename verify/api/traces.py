@@ -122,6 +122,12 @@ def _made(target: str, *, needs_arguments: bool) -> tuple[Any, Any, Any]:
         raise UsageError(str(refusal)) from refusal
     except (Exception, SystemExit) as error:
         raise failure(target, error) from error
+    if (
+        isinstance(made, tuple | list)
+        and len(made) > 2
+        and not isinstance(made[-1], Mapping | None)
+    ):
+        raise UsageError(f"{target} must return its arguments in one tuple: `model, (x, y)`.")
     if isinstance(made, tuple | list) and len(made) in (2, 3):
         return made[0], made[1], made[2] if len(made) == 3 else None
     if needs_arguments or not callable(made):

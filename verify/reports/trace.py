@@ -95,6 +95,9 @@ def errors(result: TraceResult) -> str | None:
         for what, error in named.items()
         if error is not None
     ]
+    # A wide run repeats a wrong formula, so its harm is not in these figures.
+    if told and (result.matching or any(f.kind == "backward" for f in result.findings)):
+        told[0] = f"By rounding alone, t{told[0][1:]}"
     return " ".join(told) or None
 
 
@@ -176,6 +179,8 @@ def _precision(result: TraceResult, room: _Room) -> Iterator[str]:
 def _coverage(result: TraceResult, room: _Room) -> Iterator[str]:
     if matching := result.matching:
         told = f"Compared {len(matching.compared):,} modules and {matching.weights:,} weights."
+        if matching.gap is not None and matching.gap < math.inf:
+            told += f" Rounding aside, the outputs differ by {percent(matching.gap)}."
         lists = {"Only here": matching.only_ours, "Only in the other": matching.only_theirs}
         told += "".join(f" {label}: {some(names)}." for label, names in lists.items() if names)
         yield from _wrapped(told)

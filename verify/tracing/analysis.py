@@ -12,6 +12,7 @@ import numpy as np
 from verify.dtypes import Dtype
 from verify.errors import UsageError
 from verify.tracing.breaks import breaks
+from verify.tracing.departures import Departure, departure
 from verify.tracing.program import Program
 from verify.tracing.ranges import Watch
 from verify.tracing.results import (
@@ -98,7 +99,13 @@ def analyzed(
 ) -> TraceResult:
     backward = any(output.is_gradient for output in program.outputs)
     progress.until(0.65)
-    truth, errors = program.truth()
+    plain = program.in_float32() if dtype.bits == 16 else {}
+    wide, errors = program.truth()
+    truth, departed, note = (
+        departure(program, plain, wide, seen.watch, dtype) if plain else Departure(wide)
+    )
+    del plain
+    seen.notes += filter(None, [note])
     error = real_error(program, truth, False)
     target = real_error(program, truth, True) if backward else error
     shares: tuple[Share, ...] | None = ()
@@ -111,8 +118,11 @@ def analyzed(
     elif 0 < target.relative < math.inf:
         shares = shares_of(program, truth, target, backward)
     progress.until(0.85)
-    broken = breaks(program, seen.watch, truth, dtype)
-    if shares and (first := next((f for f in broken if f.verdict == "fail"), None)):
+    broken = breaks(program, seen.watch, wide if departed else truth, dtype)
+    has_parted = any((f.verdict, f.kind) == ("fail", "disagreement") for f in seen.findings)
+    if departed and not (has_parted and departed.kind == "departure"):  # that may be the same
+        broken = [*(f for f in broken if f.step != departed.step), departed]
+    if shares and (first := next((f for f in broken if f.verdict == "fail"), departed)):
         shares = with_remainder_at(shares, first.module, first.line)
     progress.until(1)
     if shares is None:

@@ -17,7 +17,7 @@ from verify.tracing.program import Distance, Output, Program, described
 from verify.tracing.ranges import Watch, overflow_remedy
 from verify.tracing.results import TraceFinding, percent
 
-_NOTICEABLE = 8
+NOTICEABLE = 8
 """In roundings. A loss of range that moves the outputs less hides among a model's other errors."""
 _LOST = 0.9
 """A gradient that is off by this much is lost, however little it counts among the others."""
@@ -94,7 +94,7 @@ class _Harm:
         named = list(zip(self._outputs, distances, strict=True))
         gradients = [(output, d) for output, d in named if output.is_gradient]
         together = Distance.joint([d for _, d in gradients])
-        limits = _NOTICEABLE * self._dtype.unit_roundoff, COARSE[16]
+        limits = NOTICEABLE * self._dtype.unit_roundoff, COARSE[16]
         errors = [
             (_called(o), d.relative, limits) for o, d in named if not o.is_gradient and d.size
         ]

@@ -1,7 +1,8 @@
 """Traces a JAX function through its jaxpr, computing each step wide and then rounding it."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from verify.following.rounding import Nearest
 from verify.following.tape import Kind, Run, Slot, Step, Tape, format_of, widened
 from verify.subjects.host.frameworks import Jax
 from verify.tracing.analysis import Observed, Progress, Request, analyzed, failure, working_dtype
-from verify.tracing.program import Distance, Edit, Entry, Output
+from verify.tracing.program import Distance, Edit, Entry, Output, Visitor
 from verify.tracing.ranges import Details, Marks
 from verify.tracing.results import INPUTS, Place, TraceResult, percent
 
@@ -72,8 +73,30 @@ def trace_jax(request: Request, progress: Progress) -> TraceResult:
     if not dtype:
         raise UsageError(f"{request.name} computes nothing in floating point with JAX.")
     recorder.values.clear()
-    program = _Recorded(recorder, outputs)
+
+    def in_float32(see: Callable[[Array], None] | None) -> list[Array]:
+        is_real = {n: jax.dtypes.issubdtype(x.dtype, np.floating) for n, x in arrays.items()}
+        given = {
+            n: jax.numpy.asarray(x, "float32" if is_real[n] else None) for n, x in arrays.items()
+        }
+        other, slots = jax_steps.Recorder(), []
+        with suppress(Exception):
+            slots = other.follow(
+                jax.make_jaxpr(function)(given), [*map(other.give, given.values())]
+            )
+        for x in other.values.values() if see else ():
+            see(_any_numbers(x))  # type: ignore[misc]
+        return [real(other.values[i]) for i in slots if other.tape.slots[i].dtype]
+
+    program = _Recorded(recorder, outputs, in_float32)
     result = analyzed(program, recorder.seen, request.name, "jax", dtype, progress)
+    # JAX computes a step's slope beside its value, and does not mark that as backward.
+    needed = {i for i, o in zip(recorder.tape.outputs, outputs, strict=True) if not o.is_gradient}
+    forward = _steps_toward(recorder.tape, needed)
+    findings = [
+        replace(f, is_backward=request.backward and f.step not in forward) for f in result.findings
+    ]
+    result = replace(result, findings=findings)
     pairs = zip(gaps, program.wide, outputs, strict=True)
     own = Distance.joint(
         [Distance.between(x, y) for x, y, o in pairs if not o.is_gradient]
@@ -85,6 +108,15 @@ def trace_jax(request: Request, progress: Progress) -> TraceResult:
         found = last.finding(len(recorder.entries), "fail", "nan", summary)
         result = replace(result, findings=[*result.findings, found])
     return replace(result, notes=(f"{SIMULATED} JAX's own output {told}.", *result.notes))
+
+
+def _steps_toward(tape: Tape, slots: set[int]) -> set[int]:
+    needed, steps = set(slots), set()
+    for number, step in reversed(list(enumerate(tape.steps))):
+        if needed.intersection(step.results):
+            needed.update(step.operands)
+            steps.add(number)
+    return steps
 
 
 def _dotted(path: Sequence[Any]) -> str:
@@ -246,11 +278,17 @@ def _extremes(x: Array) -> tuple[float, float]:
     return float(real(x).min()), float(real(x).max())
 
 
+def _any_numbers(x: Array) -> Array:
+    return real(x) if format_of(x.dtype) else np.asarray(x)
+
+
 class _Recorded:
     """A `Program`. Integers are computed anew in each run, so a choice may fall differently."""
 
-    def __init__(self, recorder: _Recorder, outputs: list[Output]) -> None:
-        self.entries, self.outputs = recorder.entries, outputs
+    def __init__(
+        self, recorder: _Recorder, outputs: list[Output], in_float32: Callable[[Any], list[Array]]
+    ) -> None:
+        self.entries, self.outputs, self._in_float32 = recorder.entries, outputs, in_float32
         self._recorder, self._tape = recorder, recorder.tape
         self._values: dict[int, Any] = {}
         self.wide: list[Array] = []
@@ -353,3 +391,16 @@ class _Recorded:
                 values[slot] = new
 
         return self._outputs(self._run(change))
+
+    def visited(self, visit: Visitor) -> Sequence[Hashable]:
+        for number, step in enumerate(self._tape.steps):
+            sides = step.operands, step.results
+            visit(number, *({i: _any_numbers(self._values[i]) for i in side} for side in sides))
+        return self._tape.outputs
+
+    def in_float32(self, see: Callable[[Array], None] | None = None) -> dict[int, Array]:
+        pairs = enumerate(zip(self._in_float32(see), self.outputs, strict=False))
+        return {n: x for n, (x, output) in pairs if x.shape == output.values.shape}
+
+    def variation(self) -> float:
+        return 0

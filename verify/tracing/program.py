@@ -1,7 +1,7 @@
 """A recorded run, as the analyses see it whatever the framework."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +19,8 @@ _PIECE = 2**16
 
 Edit = Callable[[int, Callable[[], Sequence[Array]], Array], Array | None]
 """Takes a step's number, a way to get its operands, and its result. May return another result."""
+Visitor = Callable[[int, Mapping[Hashable, Array], Mapping[Hashable, Array]], None]
+"""Takes a step's number, its operands and its results, each under a key for where it is held."""
 
 
 @dataclass(slots=True)
@@ -66,6 +68,15 @@ class Program(Protocol):
     def edited(self, edit: Edit) -> list[Array]:
         """The outputs of a wide run in which `edit` sees every result that would be rounded."""
 
+    def visited(self, visit: Visitor) -> Sequence[Hashable]:
+        """Shows each step of a wide run, and returns the keys of the outputs."""
+
+    def in_float32(self, see: Callable[[Array], None] | None = None) -> dict[int, Array]:
+        """Calls the model itself, and shows its tensors. Gives what outputs it can, by number."""
+
+    def variation(self) -> float:
+        """How far a second call's outputs are from the first's, as when it keeps a counter."""
+
 
 def described(x: Array, dtype: str = "") -> str:
     """An operand: its shape and the magnitudes of its entries."""
@@ -75,7 +86,8 @@ def described(x: Array, dtype: str = "") -> str:
     parts = [f"{dtype} {list(x.shape)}".strip()]
     if size.any():
         parts.append(f"magnitudes {size[size > 0].min():.3g} to {size.max():.3g}")
-    special = {"zeros": x == 0, "NaN": np.isnan(x), "inf": x == np.inf, "-inf": x == -np.inf}
+    special = {"negative": (x < 0) & (x > -np.inf), "zeros": x == 0, "NaN": np.isnan(x)}
+    special |= {"inf": x == np.inf, "-inf": x == -np.inf}
     parts += [f"{n:,} {name}" for name, at in special.items() if (n := np.count_nonzero(at))]
     return ", ".join(parts)
 

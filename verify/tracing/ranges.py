@@ -49,11 +49,15 @@ class Details(NamedTuple):
 
 
 class Watch:
-    """Sees every step in order. `overflows` and `warnings` gather what it noticed."""
+    """Sees every step in order. `overflows` and `warnings` gather what it noticed.
+
+    `hidden` has the origin of what a step made finite again, by the number of that step.
+    """
 
     def __init__(self) -> None:
         self.overflows: list[TraceFinding] = []
         self.warnings: list[TraceFinding] = []
+        self.hidden: dict[int, TraceFinding] = {}
 
     def marks(
         self,
@@ -73,6 +77,8 @@ class Watch:
         is_mask = is_masking and (low <= MASKED or high == math.inf)
         origins = sorted((m.origin for m in operands if m.origin), key=_gravity)
         if math.isfinite(high) and (math.isfinite(low) or (is_mask and not origins)):
+            if origins:
+                self.hidden[step] = origins[0]
             size = max(abs(high) * (not is_mask or high > MASKED), abs(low) * (not is_mask))
             entry.size = max(entry.size, size * (entry.rounds or size < dtype.largest / HEADROOM))
             is_near = size > dtype.largest / HEADROOM and dtype.bits > 8

@@ -1,5 +1,6 @@
 """What a trace returns."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -105,6 +106,7 @@ class Matching:
     """The names of the modules that were compared with another model's, and of what was not.
 
     `uncompared` gives the reason for each module that has a match and could not be compared.
+    `gap` is how far the whole outputs differ, without rounding.
     """
 
     against: str
@@ -113,6 +115,7 @@ class Matching:
     only_ours: tuple[str, ...]
     only_theirs: tuple[str, ...]
     uncompared: dict[str, str]
+    gap: float | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -157,7 +160,7 @@ class TraceResult:
     @property
     def shares_by_module(self) -> dict[str, float]:
         """Each module's share without those of its children, largest first."""
-        return totals((share.module, share.share) for share in self.shares)
+        return totals((s.module, s.share) for s in self.shares if s.line != REMAINDER)
 
     def __repr__(self) -> str:
         return f"<Trace {self.verdict} {self.subject}: {len(self.findings)} findings>"
@@ -188,7 +191,9 @@ def counted(unjudged: Iterable[Unjudged]) -> tuple[Unjudged, ...]:
 
 
 def percent(fraction: float) -> str:
-    """To two digits. What is tiny or huge stays a plain number."""
+    """To two digits. What is tiny stays a plain number."""
+    if 100 <= abs(fraction) < math.inf:
+        return f"{fraction:.2g} times its size"
     if not 1e-4 <= abs(fraction) < 100:
         return f"{fraction:.2g}"
     return f"{100 * fraction:,.0f}%" if abs(fraction) >= 0.0995 else f"{100 * fraction:#.2g}%"

@@ -99,6 +99,7 @@ class Against:
         self._uncompared: dict[str, str] = {}
         self._compared: dict[str, int] = {}
         self._habits: dict[Visit, dict[int | str, Any]] | None = None
+        self._gap: float | None = None
 
     def compare(self, dtype: Dtype, progress: Callable[[float], None]) -> None:
         graph, pairs, name = self._recording.graph, self._pairs, self._request.other_name
@@ -134,12 +135,13 @@ class Against:
             pairs.only_ours,
             pairs.only_theirs,
             uncompared,
+            self._gap,
         )
 
     def _reruns(self, visit: Visit) -> tuple[Rerun, Rerun]:
         """Of our module and of theirs, with the buffers as they were when ours was called."""
         args, kwargs, buffers = visit.inputs
-        pairs, draws = self._pairs, (self._observer.draws or [])[visit.draws]
+        pairs, draws = self._pairs, self._observer.draws[visit.draws]
         own = dict(visit.function.named_buffers(visit.name)) if buffers else {}
         ours = {id(own[name]): x for name, x in buffers.items() if name in own}
         theirs = {
@@ -180,6 +182,8 @@ class Against:
             with suppress(Exception):
                 got = ours.outputs()
                 off = difference(got, expected, paths)
+        if not visit.name:
+            self._gap = off.relative
         inner = list(visit.within())
         if any(not x.isfinite().all() for part in inner for x in (part.offsets or {}).values()):
             return  # a part's NaN cannot be undone, so nothing is known of this module's own code
@@ -193,8 +197,12 @@ class Against:
             else:
                 theirs, expected, off = undone, with_parts, rest
         if off.row > _SAME[dtype.bits] and self._is_real(visit, off, got, paths, theirs.outputs):
-            visit.offsets = {b: gap(got[a], expected[b]) for a, b in paths.items()}
+            visit.offsets = {b: gap(got[a], expected[b]) for a, b in paths.items()} | visit.choices
             visit.finding = self._finding(visit, off, dtype, f"Its output{off.path}")
+            modes = [getattr(run.function, "training", None) for run in (ours, theirs)]
+            if None not in modes and modes[0] != modes[1]:
+                remedy = "Only one of the two is in training mode. Call `eval()` on both."
+                visit.finding = replace(visit.finding, remedy=remedy)
         elif not any(part.finding for part in inner):
             if not self._is_accused(visit, ("accumulator", "inaccurate", "overflow")):
                 self._examine_precision(visit, ours, theirs, expected, paths)

@@ -32,7 +32,7 @@ _LIKE = ("_like", "new_")
 
 
 class Observer(Mode):
-    """`draws` gathers the random tensors, if it is a list.
+    """`draws` gathers the random tensors.
 
     `decisions` numbers the steps at which real numbers decided an index, a mask or a branch.
     """
@@ -41,7 +41,7 @@ class Observer(Mode):
         super().__init__()
         self.recording, self.places = recording, Places()
         self.is_paused = False
-        self.draws: Tensors | None = None
+        self.draws: Tensors = []
         self.decisions: list[int] = []
         self.escapes: set[str] = set()
         """The modules whose own code takes numbers out of PyTorch."""
@@ -114,8 +114,7 @@ class Observer(Mode):
             is_draw = call.written or "_like" in call.name or not any(map(is_real, tensors))
             is_draw = is_draw or call.name in ("bernoulli", "multinomial")
             recording.cut(results, call.name, place, None if is_draw else "it draws random numbers")
-            if self.draws is not None:
-                self.draws += [x.clone() for x in results]
+            self.draws += [x.clone() for x in results]
         elif any(map(is_real, results)) or (call.name in CHOICES and is_real(tensors[0])):
             if any(part in call.name for part in _LIKE):  # it takes nothing but the shape
                 operands = tensors = [tensors[0].new_zeros(()).expand_as(tensors[0])]

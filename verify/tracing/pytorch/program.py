@@ -1,15 +1,16 @@
 """A PyTorch run as a `Program`."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from verify.dtypes import DTYPES, Array
+from verify.dtypes import DTYPES, Array, Dtype
 from verify.following.tape import Kind
-from verify.tracing.program import Distance, Edit, Output
+from verify.tracing.program import Distance, Edit, Output, Visitor
 from verify.tracing.pytorch.calls import Rounding, Tensors, is_real
 from verify.tracing.pytorch.graph import Change, Region, Replay, sample_of
+from verify.tracing.pytorch.plain import Plain
 from verify.tracing.pytorch.recording import Recording
 from verify.tracing.pytorch.steps import upcast
 
@@ -23,24 +24,29 @@ def numbers(x: Any) -> Array:
     return x.numpy(force=True)  # type: ignore[no-any-return]
 
 
+def _any_numbers(x: Any) -> Array:
+    return numbers(x) if is_real(x) else x.numpy(force=True)
+
+
 class Recorded:
     def __init__(
         self,
         recording: Recording,
         outputs: list[Output],
         regions: list[Region],
-        bits: int,
+        dtype: Dtype,
+        plain: Plain | None,
         progress: Callable[[float], None],
     ) -> None:
         self.entries, self.outputs = recording.graph.entries, outputs
         self._recording, self._graph, self._regions = recording, recording.graph, regions
-        self._progress = progress
+        self._dtype, self._plain, self._progress = dtype, plain, progress
         # What overflows bfloat16 overflows float32 too.
         dtypes = (self.entries[found.step].dtype for found in recording.seen.watch.overflows)
         has_overflow = any(dtype is not DTYPES["float16"] for dtype in dtypes)
         is_large = recording.entries > _SMALL
         self._wide = (
-            torch.float32 if bits == 16 and is_large and not has_overflow else torch.float64
+            torch.float32 if dtype.bits == 16 and is_large and not has_overflow else torch.float64
         )
         # Two digits of a gradient are plenty, and float32 takes half the memory.
         self._for_gradients = torch.float32 if is_large and not has_overflow else torch.float64
@@ -50,7 +56,9 @@ class Recorded:
         with torch.no_grad():
             for step in steps:
                 self._progress(step / (len(self.entries) + 1))
-            return [numbers(replay.read(region)) for region in self._regions]
+            # The way back undoes each write in place, which must not reach these.
+            held = ((replay.read(region), region.memory.is_rewritten) for region in self._regions)
+            return [numbers(x.clone() if is_rewritten else x) for x, is_rewritten in held]
 
     def truth(self) -> tuple[list[Array], dict[int, float]]:
         errors: dict[int, float] = {}
@@ -166,3 +174,28 @@ class Recorded:
             return changed
 
         return self._changed(change)
+
+    def visited(self, visit: Visitor) -> Sequence[Hashable]:
+        def held(regions: Sequence[Region | None], tensors: Tensors) -> dict[Hashable, Array]:
+            return {r.memory: _any_numbers(x) for r, x in zip(regions, tensors, strict=True) if r}
+
+        def change(step: int, operands: Tensors, results: Tensors) -> Tensors:
+            node = self._graph.nodes[step]
+            visit(step, held(node.operands, operands), held(node.results, results))
+            return results
+
+        self._changed(change)
+        return [region.memory for region in self._regions]
+
+    def _called(self, dtype: Any, see: Callable[[Any], None] | None = None) -> dict[int, Array]:
+        found = self._plain.outputs(dtype, see) if self._plain else {}
+        named = {n: numbers(found[o.name]) for n, o in enumerate(self.outputs) if o.name in found}
+        return {n: x for n, x in named.items() if x.shape == self.outputs[n].values.shape}
+
+    def in_float32(self, see: Callable[[Array], None] | None = None) -> dict[int, Array]:
+        return self._called(torch.float32, see and (lambda x: see(_any_numbers(x))))
+
+    def variation(self) -> float:
+        again = self._called(getattr(torch, self._dtype.name))
+        gaps = [Distance.between(x, self.outputs[n].values) for n, x in again.items()]
+        return Distance.joint(gaps).relative

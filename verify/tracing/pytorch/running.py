@@ -20,6 +20,7 @@ from verify.tracing.pytorch.graph import Region
 from verify.tracing.pytorch.kernels import Kernels
 from verify.tracing.pytorch.observer import Observer
 from verify.tracing.pytorch.places import called, definition
+from verify.tracing.pytorch.plain import Plain
 from verify.tracing.pytorch.program import Recorded, numbers
 from verify.tracing.pytorch.recording import Recording
 from verify.tracing.pytorch.structures import leaves, mapped, modules_of, preserved
@@ -33,9 +34,12 @@ def trace_torch(request: Request, progress: Progress) -> TraceResult:
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         progress.until(0.35 if request.against is not None else 0.5)
+        plain = Plain(request)
+        stack.callback(plain.reset)
         run = _Run(request, progress, frozenset())
         run.observe()
         if wholes := run.opaque_modules():
+            plain.reset()
             run = _Run(request, progress, wholes)
             run.observe()
         recording = run.recording
@@ -50,7 +54,16 @@ def trace_torch(request: Request, progress: Progress) -> TraceResult:
         if run.against:
             progress.until(0.55)
             run.against.compare(dtype, progress)
-        program = Recorded(recording, run.outputs, run.regions, dtype.bits, progress)
+        plain.draws = run.draws
+        # The call in float32 holds a copy of every weight.
+        weights = (x for m in modules_of(request.model).values() for x in m.parameters(False))
+        fits = 4 * sum(x.numel() for x in weights) < request.max_memory * 1e9
+        if not fits and dtype.bits == 16:
+            recording.seen.notes.append(
+                "The model was not called in float32: that needs more than `max_memory`."
+            )
+        again = plain if fits else None
+        program = Recorded(recording, run.outputs, run.regions, dtype, again, progress)
         return analyzed(program, recording.seen, request.name, "torch", dtype, progress)
 
 
@@ -72,6 +85,7 @@ class _Run:
         self._request, self._progress, self._wholes = request, progress, wholes
         self.recording = Recording(request.max_memory * 1e9)
         self._observer = Observer(self.recording)
+        self.draws = self._observer.draws
         self._kernels, self._places = Kernels(self._observer), self._observer.places
         self._dtype = request.dtype and getattr(torch, request.dtype.name)
         self._undo = ExitStack()
@@ -79,6 +93,7 @@ class _Run:
         self._labels: dict[int, str] = {}
         self._modules: dict[str, Any] = {}
         self._entered: set[str] = set()
+        self._raised_in = ""
         self.outputs: list[Output] = []
         self.regions: list[Region] = []
         self.against = Against(request, self._observer) if request.against is not None else None
@@ -126,7 +141,9 @@ class _Run:
                     raise  # it is ours
                 hint = " (`dtype` casts arguments, weights and buffers, and no other tensor.)"
                 hint *= bool(self._dtype) and "dtype" in str(error)
-                raise UsageError(f"{failure(request.name, error)}{hint}") from error
+                where = f", in {self._raised_in}," * bool(self._raised_in)
+                told = failure(f"The model {request.name}{where}", error)
+                raise UsageError(f"{told}{hint}") from error
 
     def _copy(self, tensor: Any, place: Place) -> Any:
         """Tied weights stay tied. No gradient reaches the original."""
@@ -214,7 +231,8 @@ class _Run:
 
     def _leave(self, module: Any, args: Any, result: Any) -> None:
         if self._is_ours() and self._places.stack:
-            self._places.stack.pop()
+            name = self._places.stack.pop()
+            self._raised_in = (self._raised_in or name) if sys.exception() else ""
 
     def _keep(self, named: list[tuple[str, Any]], *, is_gradient: bool) -> None:
         with self._observer.paused():

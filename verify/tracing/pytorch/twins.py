@@ -77,7 +77,7 @@ class Rerun:
     """`stand_ins` replace weights and buffers, by id. `offsets` are added to what parts return.
 
     They are listed for each part in the order of its calls, with None for a call to leave alone.
-    `listeners` are told what a part is given.
+    Integers among them replace the part's own. `listeners` are told what a part is given.
     """
 
     function: Any
@@ -172,9 +172,13 @@ def _adding(offsets: list[Named | None]) -> Callable[..., Any]:
         if not (added := next(remaining, None)):
             return None
         by_id = {id(y): added[path] for path, y in leaves(result) if path in added}
-        return mapped(
-            result, lambda y: y + by_id[id(y)].to(y) if id(y) in by_id else y, whole=False
-        )
+
+        def changed(y: Any) -> Any:
+            if (other := by_id.get(id(y))) is None or other.shape != y.shape:
+                return y
+            return y + other.to(y) if is_real(y) else other.to(y)
+
+        return mapped(result, changed, whole=False)
 
     return hook
 

@@ -21,8 +21,8 @@ class Visit:
     """One call of a matched module, from step `start` up to step `end`.
 
     `inputs` are its arguments, keywords and buffers, which hold regions until they are replayed.
-    `offsets` is what its own code adds to each output of the other model's. `dtype` is set if
-    its real arguments and its weights all have that one.
+    `offsets` is what its own code adds to each output of the other model's, and `choices` are
+    its integer outputs. `dtype` is set if its real arguments and its weights all have that one.
     """
 
     name: str
@@ -36,6 +36,7 @@ class Visit:
     draws: slice = field(default_factory=lambda: slice(0))
     end: int = -1
     outputs: Any = None
+    choices: Named = field(default_factory=dict)
     inner: list["Visit"] = field(default_factory=list)
     finding: TraceFinding | None = None
     offsets: Named | None = None
@@ -60,7 +61,6 @@ class Visits:
         self._observer, self._recording = observer, observer.recording
         self._open: list[Visit] = []
         self.events: list[tuple[int, Visit, bool]] = []
-        observer.draws = []
 
     def marked(self) -> Callable[..., Any]:
         """The model, noting the calls of its matched modules. The caller preserves them."""
@@ -77,7 +77,7 @@ class Visits:
         buffers = (
             dict(function.named_buffers(name)) if isinstance(function, torch.nn.Module) else {}
         )
-        place, draws = self._observer.places.here(), self._observer.draws or []
+        place, draws = self._observer.places.here(), self._observer.draws
         given, arguments = self._regions((args, kwargs), place)
         inputs = *given, self._regions(buffers, place)[0]
         self._recording.graph.use(arguments)
@@ -102,8 +102,11 @@ class Visits:
         finally:
             self._open.pop()
         outputs = {path: y for path, y in leaves(result) if is_dense(y) and is_real(y)}
+        with self._observer.paused():
+            chosen = ((path, y) for path, y in leaves(result) if is_dense(y) and not is_real(y))
+            visit.choices = {path: y.clone() for path, y in chosen}
         visit.outputs = self._regions(outputs, place)[0]
-        visit.end, visit.draws = len(nodes), slice(first, len(self._observer.draws or []))
+        visit.end, visit.draws = len(nodes), slice(first, len(draws))
         self.events.append((visit.end, visit, False))
         if self._open:
             self._open[-1].inner.append(visit)
