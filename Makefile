@@ -27,7 +27,7 @@ lint: $(TESTING) $(VENV)/.with-lint
 	$(BIN)/lint-imports
 
 package:
-	PYTHON=$(PYTHON) tools/check_package.sh
+	PYTHON=$(PYTHON) TORCH="$(TORCH)" tools/check_package.sh
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m tools.manual

@@ -20,6 +20,13 @@ def get_inputs():
     return [np.linspace(-2, 2, 32, dtype="float32").reshape(4, 8)]
 PYTHON
 
+cat > model.py <<'PYTHON'
+import torch
+
+def make():
+    return torch.exp, (torch.linspace(0, 20, 32),)
+PYTHON
+
 use() {
     "$1/bin/dlverify" run | tail -4
     "$1/bin/dlverify" audit tanh numpy:tanh | tail -1
@@ -31,11 +38,17 @@ use() {
     "$1/bin/dlverify" compare kernel.py:naive kernel.py:stable > compare.txt || status=$?
     test "$status" -eq 1
     grep "^FAIL:" compare.txt
+    status=0
+    PYTHONPATH=framework "$1/bin/dlverify" trace model.py:make --dtype float16 > trace.txt || status=$?
+    test "$status" -eq 1
+    grep "^FAIL  overflow" trace.txt
 }
 
 "${PYTHON:-python3}" -m venv wheel
 wheel/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
 wheel/bin/python -m pip install --quiet "$(echo dist/dlverify-*.whl)[html]"
+# Kept apart, so that the other commands are seen to need no framework.
+wheel/bin/python -m pip install --quiet --no-compile --target framework "${TORCH:-torch}"
 use wheel
 wheel/bin/dlverify audit tanh numpy:tanh --html tanh.html > /dev/null
 test -s tanh.html
