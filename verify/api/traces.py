@@ -145,7 +145,7 @@ def _traced(request: Request, progress: Progress) -> TraceResult:
         if any(isinstance(x, jax.Array) or type(x).__name__ == "ndarray" for x in given) and not (
             torch and any(map(torch.is_tensor, given))
         ):
-            from verify.tracing.jax_functions import trace_jax
+            from verify.tracing.jaxprs.running import trace_jax
 
             return trace_jax(request, progress)
     if not torch:

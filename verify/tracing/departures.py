@@ -88,7 +88,7 @@ def departure(
     gaps = {n: Distance.between(values[n], x) for n, x in plain.items()}
     gap = Distance.joint(list(gaps.values())).relative
     adopted = [plain.get(n, x) for n, x in enumerate(truth)]
-    # In a wholly masked row, float32 loses the scores as 16 bits do, and only a wide run keeps them.
+    # In a wholly masked row float32 loses the scores too, and only a wide run keeps them.
     if gap < 0.9 * own < math.inf:
         return Departure(adopted)
     if not max(2 * own, NOTICEABLE * dtype.unit_roundoff) < gap < math.inf:
