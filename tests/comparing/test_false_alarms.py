@@ -139,3 +139,26 @@ def test_a_result_that_cancels_in_every_entry_errs_alike_in_all():
 
     assert verdict(lambda x: plain(x) + 1e-7 * (x == 1e-5), plain, x) != "fail"
     assert verdict(lambda x: plain(x) + 1e-4 * (x == 1e-5), plain, x) == "fail"
+
+
+@pytest.mark.parametrize(("shape", "offset"), [((512, 4, 2, 7), 0), ((2, 4, 16, 32), 100)])
+def test_flash_attention_may_take_its_row_term_from_the_rounded_result(shape, offset):
+    def plain(q, k, v):
+        return (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v
+
+    def steeper(q, k, v):
+        return F.scaled_dot_product_attention(q + (q - q.detach()), k, v)
+
+    for seed in 0, 3, 6:
+        q, k, v = (normal(*shape, dtype=torch.bfloat16, seed=seed + n) for n in range(3))
+        v = (v.detach() + offset).requires_grad_()
+        assert verdict(F.scaled_dot_product_attention, plain, q, k, v) != "fail"
+    assert offset or verdict(steeper, plain, q, k, v) == "fail"
+
+
+def test_a_small_error_in_float32_fails_if_it_is_in_most_entries():
+    x = normal(64, 64).detach().abs() + 1
+    few = torch.ones(64, 64).index_fill(1, torch.tensor([5]), 1 + 8e-6)
+    assert verdict(lambda x: x / 3 * few, lambda x: x / 3, x) == "warn"
+    assert verdict(lambda x: x / 3 * (1 + 8e-6), lambda x: x / 3, x) == "fail"
+    assert verdict(lambda x: x / 3 * few**9, lambda x: x / 3, x) == "fail"

@@ -21,6 +21,8 @@ from verify.judging.typical import rms
 
 _UNUSUAL = 2 * NARROW
 """With unusual values, sound methods differ more. An error under this many limits only warns."""
+_RARE = 1e-3
+"""Among many entries, the plain function's errors cancel in a few where another method's do not."""
 LARGEST_CALL = 12 * 10**6
 _CALL_COST = 4
 """In replays: recording the plain function, the truth, running the kernel and judging."""
@@ -181,6 +183,8 @@ class Variants:
         if fault.kind != "inaccurate" or not fault.judged:
             return fault
         assessment, usual = fault.judged.assessment, self._example.judged.get(fault.label)
+        if fault.excess < NARROW and fault.judged.wrong.mean() <= _RARE:
+            return replace(fault, verdict="warn")
         size = np.abs(usual.assessment.truth).max(initial=0) if usual else 0
         has_cancelled = (
             np.abs(assessment.truth).max() <= assessment.dtype.accumulator_roundoff * size
@@ -214,6 +218,10 @@ class Variants:
         ]
         parts = [f"other sizes of {', '.join(held)}, as the plain function took none"] * bool(held)
         parts += [f"the other sign in {', '.join(one_sign)}"] * bool(one_sign)
+        signature = self._runner.signature
+        given = signature.positional | signature.keywords
+        unset = [name for name in signature.optional if given.get(name) is None]
+        parts += [f"anything but None for {', '.join(unset)}"] * bool(unset)
         parts += ["calls in which the kernel draws other random numbers"] * self._has_own_draws
         return [f"Not tried: {'; '.join([*parts, 'empty tensors', 'arguments with NaN or +inf'])}."]
 

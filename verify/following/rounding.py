@@ -5,11 +5,12 @@ import random
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from verify.dtypes import DTYPES, Array, Dtype
-from verify.following.softmaxes import shifts
+from verify.following.softmaxes import row_terms, shifts
 from verify.following.tape import Kind, Run, Slot, Step, Tape
 from verify.oracle.rounding import sum_error
 
@@ -18,6 +19,8 @@ _PIECE = 2**14
 _FINEST = 3 * 2.0**-53
 """For float64: the truth is itself rounded, and cannot hold a much smaller disturbance."""
 _COMPARISONS = ("lt", "le", "gt", "ge")
+_FOUND = WeakKeyDictionary[Tape, tuple[dict[int, int], dict[int, int]]]()
+"""What `softmaxes` found on each tape, which is run many times."""
 
 
 @cache
@@ -72,8 +75,15 @@ class Disturbed(Run):
         self._read: set[float] = set()
         self._read_error = 0.0
         self._compared: Dtype | None = None
-        self._softmaxes: dict[int, int] | None = None
+        self._softmaxes: dict[int, int] = {}
+        self._row_terms: dict[int, int] = {}
         self._peaks: dict[int, Array] = {}
+        self._row_errors: dict[int, Any] = {}
+
+    def start(self, tape: Tape) -> None:
+        if tape not in _FOUND:
+            _FOUND[tape] = shifts(tape), row_terms(tape)
+        self._softmaxes, self._row_terms = _FOUND[tape]
 
     def _round(self, array: Array, dtype: Dtype, *, exact_too: bool = False) -> None:
         """Multiplies by 1 plus a sawtooth of the bits, whose period is a few roundings."""
@@ -134,6 +144,8 @@ class Disturbed(Run):
             # An entry that is the threshold, as nearly as its 16 bits can say, is a tie.
             own = tape.slots[step.operands[0]].held
             self._compared = own if own and own.bits == 16 and self._random.random() < 0.5 else None
+        if step.results and step.results[0] in self._row_terms:
+            self._carry_row_error(step, values, tape)
         if kind is Kind.EXACT or (kind is Kind.ORDER and not self._untied):
             return values
         slots = [tape.slots[i] for i in step.operands]
@@ -174,13 +186,28 @@ class Disturbed(Run):
 
     def _note_peaks(self, step: Step, values: list[Any], tape: Tape) -> None:
         """For a softmax, how far each row may be off in scale. See `softmaxes`."""
-        if self._softmaxes is None:
-            self._softmaxes = shifts(tape)
         for softmax, shifted in self._softmaxes.items():
             if shifted == step.results[0]:
                 reach = np.abs(tape.medium.numbers(values[1])) * self._fine
                 # Past this the row is masked, and a kernel that loses its sum there is wrong.
                 self._peaks[softmax] = np.where(reach < self._gain / 256, reach, 0)
+
+    def _carry_row_error(self, step: Step, values: list[Any], tape: Tape) -> None:
+        """An error in dO that reaches only the row sums is as one in O. See `softmaxes`."""
+        n = self._row_terms[step.results[0]]
+        if step.kind is Kind.PRODUCT:
+            moved = (upstream := tape.medium.numbers(values[n])).copy()
+            self._scatter(
+                moved, self._gain * self._working.unit_roundoff + self._sum_reach(step.terms)
+            )
+            error = tape.medium.tensor(moved - upstream)
+        else:
+            error = self._row_errors[step.operands[n]]
+        if step.kind is Kind.SUM:
+            values[n] = values[n] + error
+        else:
+            given = [*values[:n], error, *values[n + 1 :]]
+            self._row_errors[step.results[0]] = step.run(given, step.scalars)[0]
 
     def _sum_reach(self, terms: int) -> float:
         """Applied to the terms and to the total, this is the random walk of the partial sums."""

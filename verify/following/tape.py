@@ -83,6 +83,9 @@ class Medium:
 class Run:
     """Computes the truth. Only a cast to 8 bits rounds, since that one is meant."""
 
+    def start(self, tape: "Tape") -> None:
+        pass
+
     def given(self, x: Array, slot: Slot) -> Array:
         return x
 
@@ -184,6 +187,7 @@ class Tape:
         """The outputs."""
         values: dict[int, Any] = {}
         self.replays += 1
+        run.start(self)
         writes = any(step.written for step in self.steps)
         with np.errstate(all="ignore"), self.medium.replaying():
             for slot, wide in self.given.items():
