@@ -61,7 +61,7 @@ VALUES = {"checks": ["value"]}
         ("affine_layer_norm", {"params": {"bias": None}}, "gradient of weight", "example"),
         ("batched_attention", {**VALUES, "params": {"causal": True}}, "result", "example"),
         ("rotary_embedding", VALUES, "result", "interleaved is True"),
-        ("swiglu", {}, "gradient of gate", "gate is scaled"),
+        ("swiglu", {}, "result", "gate is scaled"),
         ("cross_entropy_loss", VALUES, "result", "ignore_index"),
         ("adam_step", {}, "result.x", "eps"),
         ("adamw_step", {}, "x after the call", "example"),

@@ -47,8 +47,9 @@ def test_numpy_masks_select_and_are_selected_from():
 def test_numpy_steps_that_cannot_be_followed_are_named():
     special = pytest.importorskip("scipy.special")
     assert once(lambda x: 1 / (1 + np.exp(-x)), special.expit, normal(9)).verdict == "pass"
-    with pytest.raises(UsageError, match=r"`numpy\.asarray` cannot be followed"):
-        once(np.copy, special.softmax, normal(9))
+    assert once(np.copy, special.softmax, normal(9)).verdict == "fail"
+    with pytest.raises(UsageError, match="`softmax` cannot be followed"):
+        once(np.copy, lambda x: special.softmax(x), normal(9))
     with pytest.raises(UsageError, match=r"`ndarray\.tolist` cannot be followed"):
         once(np.copy, lambda x: np.array(x.tolist()), normal(9))
 
@@ -135,3 +136,39 @@ def test_a_triton_kernel_under_the_interpreter(name, verdict):
         ("float32", verdict),
         ("bfloat16", verdict),
     }
+
+
+def test_scipys_functions_and_imported_names_are_followed(monkeypatch):
+    monkeypatch.setitem(globals(), "special", pytest.importorskip("scipy.special"))
+    monkeypatch.setitem(globals(), "asarray", np.asarray)
+
+    def plain(x):
+        return special.log_softmax(asarray(x), axis=-1)  # noqa: F821
+
+    def naive(x):
+        return np.log(np.exp(x) / np.exp(x).sum(-1, keepdims=True))
+
+    assert once(naive, plain, normal(8, 32)).verdict == "pass"
+    assert once(naive, plain, normal(8, 32) * 50).verdict == "fail"
+    with pytest.raises(UsageError, match=r"`vectorize.__call__`.*test_frameworks.py:\d+"):
+        once(np.exp, lambda x: np.vectorize(np.exp)(x), normal(3))
+
+
+def test_a_jax_weight_named_scale_is_differentiated_and_numpy_examples_do():
+    jax = pytest.importorskip("jax")
+
+    def plain(x, scale, key):
+        return jax.numpy.tanh(x) * scale + jax.random.uniform(key, x.shape)
+
+    def frozen(x, scale, key):
+        return plain(x, jax.lax.stop_gradient(scale), key)
+
+    key = jax.random.key(3)
+    (finding,) = once(
+        frozen, plain, *map(jax.numpy.asarray, (normal(4, 8), normal(8))), key
+    ).findings
+    assert (finding.verdict, finding.output) == ("fail", "gradient of scale")
+    exec(finding.reproducer, {"f": plain})
+    report = once(frozen, plain, normal(4, 8), normal(1), key)
+    assert report.verdict == "pass" and "scale is a constant" in str(report)
+    assert once(jax.numpy.sin, lambda x: jax.numpy.cos(x), normal(4)).verdict == "fail"

@@ -132,5 +132,5 @@ def test_a_defect_explains_only_its_own_failure_in_its_own_version():
     assert running.explained(failed, version).failures[0].defect == defect.name
     assert not running.explained(failed, version).is_unexplained
     assert running.explained(failed, "99").is_unexplained
-    other = replace(failed, entry=replace(failed.entry, dtype="float32"))
+    other = replace(failed, entry=replace(failed.entry, name="rms_norm"))
     assert running.explained(other, version).is_unexplained

@@ -200,6 +200,23 @@ class Signature:
             if type(p.default) in (*SCALARS, NoneType) and p.name in taken - {*names, *kwargs}
         }
         self.optional = [p.name for p in plain if p.default is None]
+        self._is_tensor = is_tensor
+
+    def call(self, function: Callable[..., Any], leaves: dict[str, Any]) -> Any:
+        """Puts in `leaves` what the function stores in its arguments, as in `state["m"] = m`."""
+        args, kwargs = self.arguments(leaves)
+
+        def is_leaf(x: Any) -> bool:
+            return self._is_tensor(x) or isinstance(x, np.generic)
+
+        def held() -> dict[str, Any]:
+            named = dict(zip(self.positional, args, strict=True)) | kwargs
+            return {k: x for n, a in named.items() for k, x in leaves_of(a, n, is_leaf)}
+
+        before, returned = held(), function(*args, **kwargs)
+        now = held().items()
+        leaves.update({k: x for k, x in now if x is not before.get(k) and type(x) is not str})
+        return returned
 
     def arguments(self, leaves: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Any other object is copied, since a call may change it."""

@@ -3,6 +3,7 @@
 import base64
 import keyword
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -74,6 +75,8 @@ class Script:
         if (found := parts(value, name)) is None:
             if value is None or isinstance(value, np.generic) or repr(value).startswith("torch."):
                 return repr(value)
+            if key := _key(value):
+                return key
             self._objects.add(_variable(name))
             return _variable(name)
         items = {key: self._argument(item, inner, call) for key, inner, item in found}
@@ -82,10 +85,26 @@ class Script:
             return f"[{listed}]" if isinstance(value, list) else f"({listed})"
         return "{" + ", ".join(f"{key!r}: {item}" for key, item in items.items()) + "}"
 
+    def _is_updated(self, container: str) -> bool:
+        return any(name.startswith(f"{container}[") for name in self._runner.updated)
+
+    def _held(self, name: str) -> str:
+        """An expression for what an argument holds now."""
+        signature = self._runner.signature
+        for root in signature.positional | signature.keywords:
+            if name.startswith((f"{root}[", f"{root}.")) and name not in self._runner.owned:
+                is_named = self._is_updated(root) or _variable(root) in self._objects
+                return _variable(root) + name.removeprefix(root) if is_named else _variable(name)
+        return _variable(name)
+
     def _call(self, call: Call) -> str:
         signature = self._runner.signature
-        args = [self._argument(value, name, call) for name, value in signature.positional.items()]
-        kwargs = {k: self._argument(value, k, call) for k, value in signature.keywords.items()}
+
+        def shown(name: str, value: Any) -> str:
+            return _variable(name) if self._is_updated(name) else self._argument(value, name, call)
+
+        args = [shown(name, value) for name, value in signature.positional.items()]
+        kwargs = {name: shown(name, value) for name, value in signature.keywords.items()}
         kwargs |= {
             k: repr(call.leaves[k]) for k, x in signature.defaults.items() if call.leaves[k] != x
         }
@@ -109,6 +128,12 @@ class Script:
                 or name in self._runner.updated
             ):
                 yield f"{_variable(name)} = {self._tensor(tensor)}"
+        for name in getattr(self._runner, "with_grads", ()):
+            yield f"{_variable(name)}.grad = {_variable(f'{name}.grad')}"
+        signature = self._runner.signature
+        for name, value in (signature.positional | signature.keywords).items():
+            if self._is_updated(name):
+                yield f"{_variable(name)} = {self._argument(value, name, call)}"
 
     def _calls(self, trial: Trial) -> Iterator[str]:
         call, (history, other) = trial.call, trial.other or ("", None)
@@ -159,7 +184,7 @@ class Script:
         ):
             yield from self._backward(trial)
         names = [name for name, tensor in call.tensors.items() if tensor.has_gradient]
-        got = trial.own.get(label) or _variable(label.removesuffix(" after the call"))
+        got = trial.own.get(label) or self._held(label.removesuffix(" after the call"))
         got = f"gradients[{names.index(example.argument)}]" if example.argument else got
         numbers = _NUMBERS.get(self._framework, "np.asarray({}, float)").format
         if fault.kind == "changed-input":
@@ -174,6 +199,8 @@ class Script:
             yield f"print({got}.shape, {got}.dtype)"
             yield f"assert {got}.shape == {plain.numbers.shape}"
             yield f"assert str({got}.dtype).removeprefix('torch.') == {plain.dtype!r}"
+        elif fault.kind == "wrong-shape" and label.endswith(" after the call"):
+            yield f"assert np.shape({got}) == {trial.followed.outputs[label].numbers.shape}"
         elif example.index is not None:
             true, allowed = (
                 float(np.asarray(x)[example.index]) for x in (example.expected, example.allowed)
@@ -214,6 +241,14 @@ class Script:
         if "laid_out(" in text:
             lines.append(LAID_OUT[self._framework])
         return "\n".join([*dict.fromkeys(lines), text])
+
+
+def _key(value: Any) -> str | None:
+    """One of JAX's random keys, typed or raw."""
+    dtype = str(getattr(value, "dtype", ""))
+    if dtype.startswith("key<"):
+        return f"jax.random.wrap_key_data({_key(sys.modules['jax'].random.key_data(value))})"
+    return f"np.uint32({value.tolist()})" if dtype == "uint32" else None
 
 
 def _number(x: Any) -> str:

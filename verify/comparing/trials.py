@@ -160,25 +160,30 @@ class Trials:
             for name, tensor in call.tensors.items():
                 if name not in self._overwrites:
                     is_meant = after(name) in trial.followed.outputs
-                    trial.faults += self._damage(name, outcome.passed[name], tensor, is_meant)
+                    held = outcome.passed[name], outcome.given.get(name)
+                    trial.faults += self._damage(name, *held, tensor, is_meant)
         return outputs
 
     def _results(self, trial: Trial, outcome: Outcome) -> dict[str, Value]:
         """By the plain function's labels. A list does for a tuple, and one of one for a tensor."""
         results, labels = outcome.read(), trial.followed.results
-        if len(results) != len(labels) and labels:
-            text = f"There are {len(results)} results, and the plain function has {len(labels)}."
+        are_keyed = all("['" in label for label in (*results, *labels))
+        if labels and (set(results) != set(labels) if are_keyed else len(results) != len(labels)):
+            ours, theirs = (", ".join([*names][:8]) or "nothing" for names in (results, labels))
+            text = f"It returns {ours}. The plain function returns {theirs}."
             trial.faults.append(Fault("result", "wrong-shape", text))
             return {}
         if set(results) != set(labels):
             trial.own = dict(zip(labels, results, strict=False))
         else:
             trial.own = {label: label for label in labels}
-        updated = {
-            after(name): self._runner.value(outcome.passed[name])
-            for name in trial.call.tensors
-            if after(name) in trial.followed.outputs and name not in self._overwrites
-        }
+        names = sorted(self._runner.updated - set(self._overwrites))
+        names = [name for name in names if after(name) in trial.followed.outputs]
+        if lacking := [name for name in names if name not in outcome.passed]:
+            text = f"It does not store {lacking[0]}, as the plain function does."
+            trial.faults.append(Fault(after(lacking[0]), "wrong-shape", text))
+            return {}
+        updated = self._runner.values({after(name): outcome.passed[name] for name in names})
         return {label: results[own] for label, own in trial.own.items()} | updated
 
     def _gradients(
@@ -196,18 +201,22 @@ class Trials:
         natives = {k: self._runner.native(t, placed=True) for k, t in trial.upstream.items()}
         gradients = outcome.pull_back({trial.own[k]: x for k, x in natives.items()})
         for label, tensor in trial.upstream.items() if UPSTREAM not in self._overwrites else ():
-            trial.faults += self._damage(UPSTREAM, natives[label], tensor, False)
+            trial.faults += self._damage(UPSTREAM, natives[label], natives[label], tensor, False)
         return gradients
 
-    def _damage(self, name: str, native: Any, tensor: Tensor, is_meant: bool) -> Iterator[Fault]:
+    def _damage(
+        self, name: str, native: Any, given: Any, tensor: Tensor, is_meant: bool
+    ) -> Iterator[Fault]:
         if not self._runner.has_layouts:
             return
-        if not is_meant and not same(self._runner.value(native).numbers, tensor.values):
+        if not is_meant and not same(
+            self._runner.values({name: native})[name].numbers, tensor.values
+        ):
             shown = "the upstream gradient" if name == UPSTREAM else name
             text = f"It overwrites {shown}, which the plain function leaves as it was."
             yield Fault(name, "changed-input", text)
         elif tensor.placement:
-            before, now = tensor.memory(), self._runner.memory_of(native, tensor)
+            before, now = tensor.memory(), self._runner.memory_of(given, tensor)
             now[tensor.places()] = tensor.values
             if not same(before, now):
                 yield Fault(
@@ -250,7 +259,7 @@ class Trials:
                     outputs[k].numbers.shape != followed.outputs[k].numbers.shape for k in outputs
                 ):
                     continue
-                outputs |= {after(k): runner.value(outcome.passed[k]) for k in runner.updated}
+                outputs |= runner.values(runner.updates(outcome.passed))
                 outputs |= outcome.pull_back(upstream) if upstream else {}
             yield [outputs[label].numbers for label in followed.outputs]
 
@@ -267,7 +276,9 @@ def _is_residue(label: str, trial: Trial) -> bool:
 
 def _fault(label: str, judged: Judged) -> Fault | None:
     assessment = judged.assessment
-    if 1 < judged.excess < NARROW and assessment.dtype.bits > 16:
+    # Methods differ most in the entries where one of them cancels, and an error of scale is in all.
+    narrow = NARROW * (NARROW if judged.excess > 1 and judged.wrong.mean() < 1 / 2 else 1)
+    if 1 < judged.excess < narrow and assessment.dtype.bits > 16:
         size = np.abs(assessment.truth[np.isfinite(assessment.truth)]).max(initial=0)
         if (
             np.abs(assessment.error).max()

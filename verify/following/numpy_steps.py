@@ -3,10 +3,12 @@
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from inspect import unwrap
+from inspect import isfunction, ismodule, unwrap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,10 +49,13 @@ class Followed(NDArrayOperatorsMixin):
         return self._recorder.call(function.__name__, function, args, kwargs)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
+        step, frame = "numpy.asarray", sys._getframe(1)
+        while _is_library(frame.f_code.co_filename) and frame.f_back:
+            step, frame = frame.f_code.co_qualname, frame.f_back
         raise Unfollowed(
-            "numpy.asarray",
-            "an array was converted outside the plain function's own file, or stored in an"
-            " array that was made there.",
+            step,
+            f"at {frame.f_code.co_filename}:{frame.f_lineno} it converts an array, or stores it in"
+            " one from another file. Write it with NumPy, in the plain function's own file.",
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -89,6 +94,10 @@ class Followed(NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.item())
+
+
+def _is_library(file: str) -> bool:
+    return "site-packages" in file and not file.startswith(str(Path(__file__).parents[1]))
 
 
 def _method(name: str, array: Array, *args: Any, **kwargs: Any) -> Any:
@@ -208,10 +217,26 @@ class Recorder:
         return self.give(unset(array) if name == "empty" else array)
 
     @contextmanager
-    def following(self, function: Callable[..., Any]) -> Iterator[None]:
+    def following(self, function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+        """Yields what to call in the function's place."""
         makers = {name: partial(self._made, name) for name in _MAKERS.split()}
-        with numpy_with(function, makers):
-            yield
+        scope = {} if _is_scipys(function) else _scope_of(function)
+        foreign = {name: self._whole(x) for name, x in scope.items() if _is_scipys(x)}
+        with numpy_with(function, makers), _replacing(scope, foreign):
+            yield self._whole(function)
+
+    def _whole(self, value: Any) -> Any:
+        """SciPy converts its arguments to arrays, so each of its functions counts as one step."""
+        if not _is_scipys(value):
+            return value
+        if ismodule(value):
+            return _Namespace(lambda name: self._whole(getattr(value, name)))
+        return lambda *args, **kwargs: self.call(value.__name__, value, args, kwargs)
+
+
+def _is_scipys(value: Any) -> bool:
+    home = value.__name__ if ismodule(value) else isfunction(value) and value.__module__
+    return str(home).partition(".")[0] == "scipy"
 
 
 def _listed(value: Any) -> list[Any]:
@@ -225,21 +250,33 @@ def unset(array: Array) -> Array:
 
 
 class _Namespace:
-    def __init__(self, replaced: dict[str, Any]) -> None:
-        vars(self).update(replaced)
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        self._find = find
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(np, name)
+        return self._find(name)
+
+
+def _scope_of(function: Callable[..., Any]) -> dict[str, Any]:
+    inner = unwrap(getattr(function, "func", function))
+    return getattr(inner, "__globals__", None) or getattr(type(inner).__call__, "__globals__", {})
 
 
 @contextmanager
-def numpy_with(function: Callable[..., Any], replaced: dict[str, Any]) -> Iterator[None]:
-    """For a while, the function's own module sees a NumPy in which some names are replaced."""
-    inner = unwrap(getattr(function, "func", function))
-    scope = getattr(inner, "__globals__", None) or getattr(type(inner).__call__, "__globals__", {})
-    names = [name for name, value in scope.items() if value is np]
-    scope.update(dict.fromkeys(names, _Namespace(replaced)))
+def _replacing(scope: dict[str, Any], changed: dict[str, Any]) -> Iterator[None]:
+    before = {name: scope[name] for name in changed}
+    scope.update(changed)
     try:
         yield
     finally:
-        scope.update(dict.fromkeys(names, np))
+        scope.update(before)
+
+
+def numpy_with(
+    function: Callable[..., Any], replaced: dict[str, Any]
+) -> AbstractContextManager[None]:
+    """For a while, the function's own module sees a NumPy in which some names are replaced."""
+    scope = _scope_of(function)
+    stand_ins = {id(getattr(np, name)): other for name, other in replaced.items()}
+    stand_ins[id(np)] = _Namespace(lambda name: replaced.get(name) or getattr(np, name))
+    return _replacing(scope, {k: stand_ins[id(x)] for k, x in scope.items() if id(x) in stand_ins})

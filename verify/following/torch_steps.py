@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ from torch._C._dynamo import eval_frame
 from torch._ops import HigherOrderOperator
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from verify.dtypes import Array
 from verify.following import tape as tapes
@@ -192,10 +192,18 @@ def _unfused() -> Iterator[None]:
 
 
 class _Guard(TorchFunctionMode):  # type: ignore[misc]
+    """Sees what never reaches the dispatcher."""
+
+    def __init__(self, rebind: Callable[[Any, Any], None]) -> None:
+        super().__init__()
+        self._rebind = rebind
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in _WAYS_OUT and format_of(args[0].dtype):
             raise Unfollowed(f"Tensor.{name}", "it takes the numbers out of PyTorch.")
+        if func == torch.Tensor.data.__set__:
+            self._rebind(*args)
         with _unfused() if name in _RECURRENT else nullcontext():
             return func(*args, **(kwargs or {}))
 
@@ -223,7 +231,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if sys.modules.keys() & {"torch._dynamo", "torch.nn.attention.flex_attention"}:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            stack.enter_context(_Guard())
+            stack.enter_context(_Guard(self._rebind))
             stack.enter_context(self)
             yield
 
@@ -239,6 +247,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._slots[id(tensor)][1]
         self.has_captured_parameters |= isinstance(tensor, torch.nn.Parameter)
         return self.give(tensor)
+
+    def _rebind(self, tensor: Any, data: Any) -> None:
+        with _disable_current_modes():
+            self._slots[id(tensor)] = tensor, self.slot(data)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

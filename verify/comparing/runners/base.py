@@ -51,6 +51,7 @@ class Outcome:
     """What a call gave. `pull_back` is the backward pass, which has not been run.
 
     It maps the upstream gradients of some `differentiable` results to the arguments' gradients.
+    `passed` is what the arguments hold afterwards, and `given` the memory that they came in.
     """
 
     read: Callable[[], dict[str, Value]]
@@ -58,6 +59,7 @@ class Outcome:
     differentiable: list[str] = field(default_factory=list)
     pull_back: Callable[[dict[str, Any]], dict[str, Value]] = lambda _: {}
     random_state: Any = None
+    given: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -99,7 +101,7 @@ class Runner(ABC):
         self.inert: set[str] = set()
         """The results that get no upstream gradient, since the kernel passes none back."""
         self.updated: set[str] = set()
-        """The arguments that the plain function has been seen to change in place."""
+        """What the plain function has been seen to change in its arguments, or to add to them."""
 
     def example(self) -> Call:
         leaves = {
@@ -166,12 +168,22 @@ class Runner(ABC):
             for name, x in natives.items()
         }
 
+    def updates(self, passed: Mapping[str, Any]) -> dict[str, Any]:
+        return {after(name): passed[name] for name in sorted(self.updated) if name in passed}
+
+    def note_updates(self, call: Call, passed: Mapping[str, Any]) -> None:
+        for name, now in passed.items():
+            if name not in self.updated and now is not (old := call.leaves.get(name)):
+                numbers = self.values({name: now})[name].numbers
+                if old is None or not same(numbers, np.asarray(getattr(old, "values", old))):
+                    self.updated.add(name)
+
     def glance(self, call: Call) -> list[Array]:
         """What the plain function returns and updates, with no record and no backward pass."""
         bare = call.without_gradients()
         with self.running(bare):
             outcome = self.call(self.pair.plain, self.natives(bare), bare)
-        updated = self.values({name: outcome.passed[name] for name in sorted(self.updated)})
+        updated = self.values(self.updates(outcome.passed))
         return [value.numbers for value in (*outcome.read().values(), *updated.values())]
 
     @contextmanager

@@ -20,7 +20,7 @@ from verify.dtypes import Array, name_of
 from verify.following.jax_steps import Recorder, is_key
 from verify.following.tape import Unfollowed, widened
 
-_CONSTANTS = ("mask", "cos", "sin", "freq", "scale", "label", "target", "position")
+_CONSTANTS = ("mask", "cos", "sin", "freq", "label", "target", "position")
 """No array asks for a gradient in JAX. A backward pass often gives none for arguments so named."""
 
 
@@ -37,11 +37,19 @@ class JaxRunner(Runner):
     def tensor(self, name: str, original: Any) -> Tensor:
         numbers, dtype = self.value(jax.numpy.asarray(original))
         assert dtype
-        is_table = any(
-            name.lower().removesuffix("s").endswith(word.removesuffix("s")) for word in _CONSTANTS
-        )
+        # A scale is a norm's weight, unless it is one number or there is something to dequantize.
+        arrays = [x for x in self.originals.values() if self.is_tensor(x)]
+        is_quantized = any(x.dtype.itemsize == 1 and x.dtype != bool for x in arrays)
+        words = _CONSTANTS + ("scale",) * (is_quantized or numbers.size == 1)
+        stem = name.lower().removesuffix("s")
+        is_table = any(stem.endswith(word.removesuffix("s")) for word in words)
         is_table &= name != next(iter(self.originals))
         wanted = self.is_differentiated(name, not is_table and not dtype.startswith("float8"))
+        if is_table and is_float(dtype) and self.pair.gradients is True:
+            self.notes.append(
+                f"By its name {name} is a constant, so its gradient was not judged. `gradients`"
+                " can ask for it."
+            )
         return Tensor(numbers, dtype, wanted and is_float(dtype))
 
     def value(self, native: Any) -> Value:

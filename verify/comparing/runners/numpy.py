@@ -12,10 +12,8 @@ from verify.comparing.runners.base import (
     Outcome,
     Runner,
     Value,
-    after,
     is_float,
     laid_like,
-    same,
     slot_of_number,
 )
 from verify.dtypes import Array, name_of
@@ -64,25 +62,27 @@ class NumPyRunner(Runner):
         return native
 
     def call(self, function: Any, passed: dict[str, Any], call: Call) -> Outcome:
-        args, kwargs = self.signature.arguments(passed)
+        now = dict(passed)
         with numpy_with(function, _UNSET), _seeded(call) as drawn:
-            results = self.results(function(*args, **kwargs))
-            return Outcome(lambda: self.values(results), passed, random_state=drawn())
+            results = self.results(self.signature.call(function, now))
+            return Outcome(lambda: self.values(results), now, random_state=drawn(), given=passed)
 
     def follow(self, call: Call) -> Followed:
         recorder = numpy_steps.Recorder()
         arrays = {name: recorder.give(self.native(t)) for name, t in call.tensors.items()}
-        args, kwargs = self.signature.arguments({**call.leaves, **arrays})
-        with self.running(call), recorder.following(self.pair.plain), _seeded(call) as drawn:
+        passed = {**call.leaves, **arrays}
+        with (
+            self.running(call),
+            recorder.following(self.pair.plain) as plain,
+            _seeded(call) as drawn,
+        ):
             untouched = drawn()
-            results = self.results(self.pair.plain(*args, **kwargs))
+            results = self.results(self.signature.call(plain, passed))
             followed = self.described(recorder.tape, call, self.values(results))
             followed.random_state = drawn()
         recorder.tape.draws += ["numpy.random"] * (followed.random_state != untouched)
-        for name, tensor in call.tensors.items():
-            if not same(widened(arrays[name].array), tensor.values):
-                self.updated.add(name)
-        others = {after(name): arrays[name] for name in sorted(self.updated)}
+        self.note_updates(call, passed)
+        others = self.updates(passed)
         followed.outputs |= self.values(others)
         for x in (results | others).values():
             if isinstance(x, np.ndarray | np.generic):

@@ -1,7 +1,7 @@
 """PyTorch: modules, autograd, random numbers and uninitialized memory."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -15,11 +15,9 @@ from verify.comparing.runners.base import (
     Pair,
     Runner,
     Value,
-    after,
     gradient_of,
     is_float,
     laid_like,
-    same,
     slot_of_number,
     upstreams,
 )
@@ -65,6 +63,14 @@ class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
         return args[0] if func is torch.Tensor.cuda else func(*args, **kwargs)
 
 
+class _GradWatch(TorchFunctionMode):  # type: ignore[misc]
+    was_read = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.was_read |= func == torch.Tensor.grad.__get__
+        return func(*args, **(kwargs or {}))
+
+
 class TorchRunner(Runner):
     """Both modules are called with the plain one's parameters in the places of their own."""
 
@@ -97,6 +103,24 @@ class TorchRunner(Runner):
         self.device = torch.device(
             pair.device or next((d for d in devices if d.type != "cpu"), "cpu")
         )
+        self.with_grads: list[str] = []
+        """The tensors whose `grad` is an argument too, as it is for an optimizer."""
+
+    def example(self) -> Call:
+        """A `grad` that the plain function never reads is left over from an earlier test."""
+        call = super().example()
+        tensors = {name: self.originals[name] for name in call.tensors}
+        grads = {name: x.grad for name, x in tensors.items() if x.is_leaf and x.grad is not None}
+        if not grads or self.with_grads:
+            return call
+        watch, passed = _GradWatch(), self.natives(call)
+        with suppress(Exception), self.running(call), watch:
+            self._forward(self.pair.plain, passed, call)
+        if not watch.was_read:
+            return call
+        self.with_grads = list(grads)
+        self.originals |= {f"{name}.grad": grad for name, grad in grads.items()}
+        return super().example()
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
@@ -160,20 +184,26 @@ class TorchRunner(Runner):
         return torch.default_generator
 
     def _forward(self, function: Any, passed: dict[str, Any], call: Call) -> dict[str, Any]:
-        """Puts in `passed` what the function was really given, and a buffer that it replaced."""
+        """Puts in `passed` what the function was really given, and whatever it replaced."""
         for name, tensor in call.tensors.items():
             if tensor.has_gradient and not self.originals[name].is_leaf and not tensor.placement:
                 passed[name] = passed[name].clone()  # which may be changed in place
-        args, kwargs = self.signature.arguments(passed)
+        holders = {f"{name}.grad": passed[name] for name in self.with_grads}
+        for name, holder in holders.items():
+            holder.grad = passed[name]
         self._generator().manual_seed(call.upstream.seed)
-        if not (own := _state(function)):
-            return self.results(function(*args, **kwargs))
         shared = self.shared[id(function)]
         state = {
-            n: passed[shared[n]] if n in shared else self._kept(x, call) for n, x in own.items()
+            n: passed[shared[n]] if n in shared else self._kept(x, call)
+            for n, x in _state(function).items()
         }
-        returned = torch.func.functional_call(function, state, tuple(args), kwargs)
+
+        def with_state(*args: Any, **kwargs: Any) -> Any:
+            return torch.func.functional_call(function, state, args, kwargs)
+
+        returned = self.signature.call(with_state if state else function, passed)
         passed.update({leaf: state[name] for name, leaf in shared.items()})
+        passed.update({name: x.grad for name, x in holders.items() if x.grad is not None})
         return self.results(returned)
 
     def _kept(self, own: Any, call: Call) -> Any:
@@ -195,6 +225,7 @@ class TorchRunner(Runner):
 
     def call(self, function: Any, passed: dict[str, Any], call: Call) -> Outcome:
         leaves = {name: passed[name] for name, t in call.tensors.items() if t.has_gradient}
+        given = {name: passed[name].detach() for name in call.tensors}
         results = self._forward(function, passed := dict(passed), call)
         return Outcome(
             lambda: self.values(results),
@@ -202,6 +233,7 @@ class TorchRunner(Runner):
             [name for name, x in results.items() if leaves and getattr(x, "requires_grad", False)],
             lambda upstream: self.values(self._backward(results, leaves, upstream)),
             self._generator().get_state().numpy().tobytes(),
+            given,
         )
 
     def follow(self, call: Call) -> Followed:
@@ -214,10 +246,8 @@ class TorchRunner(Runner):
             random_state = self._generator().get_state()
         followed = self.described(recorder.tape, call, self.values(results))
         followed.random_state = random_state.numpy().tobytes()
-        for name, tensor in call.tensors.items():
-            if name not in self.updated and not same(widened(passed[name]), tensor.values):
-                self.updated.add(name)
-        others = {after(name): passed[name] for name in sorted(self.updated)}
+        self.note_updates(call, passed)
+        others = self.updates(passed)
         names = [name for name, x in results.items() if getattr(x, "requires_grad", False)]
         if leaves and (names := [name for name in names if name not in self.inert]):
             followed.upstream = upstreams(call, followed, names)
@@ -231,7 +261,8 @@ class TorchRunner(Runner):
             recorder.slot(x) if self.is_tensor(x) else slot_of_number(recorder.tape, x)
             for x in (results | others).values()
         ]
-        if recorder.has_captured_parameters and self.pair.gradients is True:
+        is_function = not _state(self.pair.plain)
+        if recorder.has_captured_parameters and is_function and self.pair.gradients is True:
             followed.notes = (
                 "The plain function uses parameters that are not among its arguments, whose"
                 " gradients were not judged. Pass the module itself to have them judged.",
