@@ -35,9 +35,11 @@ _JUDGING_TESTS = (
     "tests/judging/test_typical.py",
     "tests/judging/test_verdict_rule.py",
 )
-_FOLLOWING = tuple(f"verify/following/{name}.py" for name in ("expectation", "rounding", "tape"))
+_FOLLOWING = tuple(
+    f"verify/following/{name}.py" for name in ("expectation", "rounding", "softmaxes", "tape")
+)
 _FOLLOWING_TESTS = (
-    "tests/judging/test_following.py",
+    *(f"tests/judging/test_{name}.py" for name in ("expectation", "rounding", "tape")),
     "tests/comparing/test_signatures.py",
     "tests/comparing/test_false_alarms.py",
 )

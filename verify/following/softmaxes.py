@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from verify.following.tape import Kind, Step, Tape
 
+_DIVISIONS = ("div", "divide")
+
 
 def _is_broadcast(step: Step, tape: Tape) -> bool:
     return len({tape.slots[i].shape for i in step.operands}) == 2
@@ -36,7 +38,7 @@ def shifts(tape: Tape) -> dict[int, int]:
 
     found = {}
     for step in steps:
-        power = source(step, ("exp",)) if step.name in ("div", "divide") else None
+        power = source(step, ("exp",)) if step.name in _DIVISIONS else None
         shift = power and source(power, ("sub", "subtract"))
         if shift and _is_broadcast(shift, tape):
             found[step.results[0]] = shift.results[0]
@@ -50,7 +52,9 @@ def row_terms(tape: Tape) -> dict[int, int]:
     error in dP. For each step's result, this gives the place of the gradient among its operands.
     """
     slots, makers = tape.slots, {step.results[0]: step for step in tape.steps if step.results}
-    quotients = (s for s in tape.steps if s.name == "div" and not slots[s.results[0]].is_gradient)
+    quotients = (
+        s for s in tape.steps if s.name in _DIVISIONS and not slots[s.results[0]].is_gradient
+    )
     shapes = {slots[s.results[0]].shape for s in quotients if _is_broadcast(s, tape)}
 
     def chain(step: Step | None, so_far: dict[int, int]) -> dict[int, int]:
