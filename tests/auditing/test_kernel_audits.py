@@ -225,3 +225,31 @@ def test_each_is_listed_and_shown(name):
     kernel = KERNELS[name]
     assert f"{kernel.signature} {kernel.definition}" in listing
     assert kernel.signature in shown and catalog.entries()[kernel.claim].id in shown
+
+
+def adamw(x, g, m, v, lr, step, betas=(0.9, 0.5), amsgrad=False, eps=1e-8, weight_decay=0.01):
+    m[...], v[...] = betas[0] * m + (1 - betas[0]) * g, betas[1] * v + (1 - betas[1]) * g * g
+    x *= 1 - lr * weight_decay
+    x -= lr * m / (1 - betas[0] ** step) / (np.sqrt(v / (1 - betas[1] ** step)) + eps)
+    return x
+
+
+def test_common_ways_to_call_adam_are_understood():
+    report = audit("adamw_step", adamw)
+    assert report.verdict == "pass" and "not judged: amsgrad" in str(report)
+    assert audit("adamw_step", adamw, kwargs={"betas": (0.8, 0.9)}).verdict == "pass"
+    assert audit("adamw_step", adamw, params={"beta2": 0.9}).verdict == "pass"
+
+    def ignores(x, g, m, v, step, lr, betas):
+        return adamw(x, g, m, v, lr, step, (0.9, 0.999))
+
+    assert audit("adamw_step", ignores).verdict == "fail"
+
+
+def test_another_signature_is_a_wrong_call_and_no_failure():
+    with pytest.raises(verify.UsageError, match="normalized_shape"):
+        audit("affine_rms_norm", lambda x, normalized_shape, weight=None: x)
+    with pytest.raises(verify.UsageError, match="returns 2 results"):
+        audit("affine_rms_norm", lambda x, weight: (rms_norm(x, weight), x.std(-1)))
+    short = audit("rms_norm", lambda x, weight=1: rms_norm(x, weight, 1e-5), max_length=4)
+    assert "audit of affine_rms_norm" in str(short)

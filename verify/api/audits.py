@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any, cast
@@ -12,7 +13,7 @@ from verify.auditing.exchange.checking import checked
 from verify.auditing.sweep.examination import Sweeper
 from verify.errors import UsageError, listed, whole_number
 from verify.operations.contract import Contract
-from verify.operations.kernels import KERNELS
+from verify.operations.kernels import FULLER, KERNELS
 from verify.operations.operation import Operation
 from verify.reports import comparison
 from verify.reports.assertion import brief
@@ -142,6 +143,9 @@ def audit(
         if kernel := fuller(asked, error):
             return as_kernel(kernel)
         raise
+    if isinstance(asked, str) and asked in FULLER:
+        note = f"Weights, masks and further options are judged by an audit of {FULLER[asked].name}."
+        result = replace(result, notes=(*result.notes, note))
     write(result)
     return Report(**vars(result))
 

@@ -127,7 +127,13 @@ class _Forward:
         kernel, binding = self._kernel, self.binding
         binding.in_place = bool(set(answer.changed) & set(kernel.updates))
         binding.returns = bool(answer.results) or not binding.in_place
+        if (count := len(answer.results)) > (most := len(kernel.results) or 1):
+            raise UsageError(
+                f"The subject returns {count} results, and {kernel.name} has {most}. Wrap it in a"
+                " function that drops the others, or use `compare`."
+            )
         if answer.results:
+            binding.count = count if binding.in_place else None
             seen = kernel.conventions(answer.results)
             binding.held = {
                 k: x for k, x in seen.items() if k not in binding.keywords
@@ -198,7 +204,8 @@ class _Forward:
             if taken:
                 self._notes += (f"It refused the call ({k}): {e}" for k, e in errors.items())
             elif self._audit.dtypes or dtype is self.dtypes[0]:
-                taken[()] = self.drawn[0]
+                taken[()], kernel = self.drawn[0], self._kernel
+                self._notes.append(f"The operation is {kernel.signature}. {kernel.remarks}".strip())
             else:
                 self._notes.append(f"{dtype.name} is unsupported. It raised {error}")
             calls += [self._call(self.binding, example, dtype) for example in taken.values()]
@@ -224,6 +231,8 @@ class _Forward:
             self._notes.append(
                 f"Taken as given, since it has no such arguments: {', '.join(lacking)}."
             )
+        if binding.unknown:
+            self._notes.append(f"Never passed, so not judged: {', '.join(binding.unknown)}.")
         if binding.in_place:
             self._notes.append("It works in place, so the arguments were judged after the call.")
         asked = replace(settings.contract, shapes=self._examples.pinned_shapes)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from verify.comparing.calls import leaves_of
 from verify.errors import UsageError
 from verify.operations.kernels.arrays import cast
 from verify.operations.kernels.kernel import Kernel
@@ -19,7 +20,8 @@ Function = Callable[..., Any]
 @dataclass
 class Binding:
     """`positional` are the arguments passed in order, and `keywords` has the function's own name
-    for each option that it takes. `held` are the options that keep one value.
+    for each other that it takes. Those that share a name, as `betas`, are passed as a tuple. `held`
+    are the options that keep one value, and `unknown` the function's parameters that get none.
 
     The function may update arguments `in_place`, and return them or not. Its first result may be
     held in a `wider` dtype than float8. A backward may give only the first `count` gradients.
@@ -30,31 +32,49 @@ class Binding:
     keywords: dict[str, str]
     extra: Mapping[str, Any]
     held: dict[str, Any] = field(default_factory=dict)
+    unknown: tuple[str, ...] = ()
     in_place: bool = False
     returns: bool = True
     wider: bool = False
     count: int | None = None
 
+    @property
+    def _names(self) -> dict[str, list[str]]:
+        keywords = self.keywords
+        return {own: [k for k in keywords if keywords[k] == own] for own in keywords.values()}
+
     def call(self, example: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         given = {**example, **self.held}
-        options = {own: given[name] for name, own in self.keywords.items() if name in given}
+        options = {
+            own: tuple(given[name] for name in names) if names[1:] else given[names[0]]
+            for own, names in self._names.items()
+            if names[0] in given
+        }
         return tuple(given[name] for name in self.positional), {**options, **self.extra}
 
     @property
     def fixed(self) -> tuple[str, ...]:
         """The keywords that the search must leave alone."""
-        own = {self.keywords[name]: x for name, x in self.held.items() if name in self.keywords}
-        return tuple(
-            k for k, x in {**own, **self.extra}.items() if isinstance(x, int | float | str)
-        )
+        own = {
+            f"{own}[{n}]" if names[1:] else own: self.held[name]
+            for own, names in self._names.items()
+            for n, name in enumerate(names)
+            if name in self.held
+        }
+        leaves = (pair for k, x in self.extra.items() for pair in leaves_of(x, k, lambda _: False))
+        return tuple(k for k, x in (own | dict(leaves)).items() if isinstance(x, int | float | str))
 
     def plain(self, form: Function, results: tuple[str, ...]) -> Function:
         """`form` with the function's own keywords. Several `results` are named for the report."""
-        names = {own: name for name, own in self.keywords.items()}
 
         @wraps(form)
         def fitted(*args: Any, **keywords: Any) -> Any:
-            options = {names[own]: x for own, x in keywords.items() if own in names}
+            options: dict[str, Any] = {}
+            for own, names in self._names.items():
+                if own in keywords:
+                    options |= zip(
+                        names, keywords[own] if names[1:] else [keywords[own]], strict=True
+                    )
             found = form(*args, **{**self.held, **options})
             if self.wider:
                 found = cast(found[0], args[0].dtype), *found[1:]
@@ -88,8 +108,12 @@ def bound(
         signature = None
     declared = list(signature.parameters.values()) if signature else []
     is_opaque = all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in declared)
-    others = [p.name for p in declared[len(positional) :] if p.kind is not p.POSITIONAL_ONLY]
     keywords = {}
+    if positional[-1] in [p.name for p in declared[len(positional) :]]:  # it comes later there
+        *positional, last = positional
+        keywords[last] = last
+    by_name = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    others = [p.name for p in declared[len(positional) :] if p.kind in by_name]
     for name in kernel.options:
         for own in kernel.spellings(name):
             if own in (*others, *extra) or (is_opaque and takes(name, own)):
@@ -109,5 +133,7 @@ def bound(
         if own in extra:
             if isinstance(extra[own], np.ndarray) or hasattr(extra[own], "device"):
                 raise UsageError(f"The audit makes {own} itself, in each size. Leave it out.")
-            held.setdefault(name, extra[own])
-    return Binding(kernel, positional, keywords, extra, held)
+            sharing = [k for k in keywords if keywords[k] == own]
+            held.setdefault(name, extra[own][sharing.index(name)] if sharing[1:] else extra[own])
+    unknown = tuple(name for name in others if name not in (*keywords.values(), *extra))
+    return Binding(kernel, positional, keywords, extra, held, unknown)

@@ -101,8 +101,8 @@ _ADAM = {
     "examples": _adam,
     "aliases": {
         "lr": "learning_rate step_size",
-        "beta1": "b1",
-        "beta2": "b2",
+        "beta1": "b1 betas",
+        "beta2": "b2 betas",
         "weight_decay": "wd decay",
         **_EPS,
     },
@@ -165,7 +165,7 @@ _KERNELS = (
         examples=_rotary,
         constants=("cos", "sin"),
         remarks="The width is twice the pairs. Entry i is paired with entry i + pairs, or if"
-        " interleaved, entry 2i with entry 2i + 1.",
+        " interleaved, entry 2i with entry 2i + 1. For tables as wide as x, use `compare`.",
     ),
     _kernel(
         plain.swiglu,
