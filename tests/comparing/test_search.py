@@ -281,3 +281,31 @@ def test_where_the_errors_lie(shape, wrong, told):
     marks = np.zeros(shape, bool)
     marks[wrong] = True
     assert where(marks) == told
+
+
+def masked_attention(scores, mask, causal=False):
+    seen = mask & np.tri(*scores.shape, dtype=bool) if causal else mask
+    scores = np.where(seen, scores, -np.inf)
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def running_maximum_of_nothing(scores, mask, causal=False):
+    first = np.where(mask, scores, -np.inf)[:, :128].max(-1, keepdims=True)
+    is_long = scores.shape[-1] > 128 and not mask[:, :128].any()
+    return masked_attention(scores, mask, causal) * np.exp(first - first if is_long else 0)
+
+
+def causal_in_place_of_the_mask(scores, mask, causal=False):
+    return masked_attention(scores, mask | causal, causal)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "when"),
+    [(running_maximum_of_nothing, "at the start"), (causal_in_place_of_the_mask, "causal is True")],
+)
+def test_masks_are_tried_with_long_rows_and_with_options(kernel, when):
+    rng = np.random.default_rng(0)
+    mask = (rng.random((24, 32)) < 0.7) | (np.arange(32) == 0)
+    report = verify.compare(kernel, masked_attention, (rng.standard_normal((24, 32)), mask))
+    assert report.verdict == "fail" and when in report.findings[0].when

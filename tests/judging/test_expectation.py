@@ -349,3 +349,16 @@ def test_a_cast_to_an_integer_is_defined_only_if_it_cuts_off_a_fraction():
     assert not is_defined(lambda x: x.astype("i1"), [1, 256])
     assert not is_defined(lambda x: (x.astype("i1"), x.astype("i4")), [300])
     assert is_defined(lambda x: (x.argmax(), x.astype("f2")), [9000.5, 2])
+
+
+def test_the_screen_is_relative_to_the_size_of_the_truth():
+    for size in 2.0**-20, 2.0**20:
+        expectation = expecting(np.negative, np.full(99, size, "f4"))
+        for by, expected in (7.9, True), (8.1, False):
+            assert (
+                expectation.is_close({0: (expectation.truth[0] * (1 + by * U32), F32)}) == expected
+            )
+
+
+def test_where_all_entries_cancel_the_least_spread_is_from_their_median():
+    assert module._least(np.arange(4001.0), np.zeros(4001), F32) == 500

@@ -320,3 +320,29 @@ def test_a_row_term_in_float32_errs_as_the_sum_inside_the_product_does():
     tape, _ = recorded(row_term, v, np.ones((300, 4), "f4"), upstream, gradient=True)
     moved = [tape.replay(Disturbed(F32, n))[0] for n in range(16)]
     assert np.std(moved) == near(40 * (20 + UNIFORM) * U32)
+
+
+def test_a_row_term_errs_by_a_rounding_of_its_scores():
+    """The softmax's own error of scale is in all 4 terms alike, and this one in each apart."""
+
+    def term(x, v, upstream):
+        return (upstream @ v.T * softmax(x)).sum(-1)
+
+    x, v = np.full((900, 4), 4096, "f4"), np.float32([[1], [-1], [1], [-1]])
+    tape, _ = recorded(term, x, v, np.full((900, 1), 3, "f4"), gradient=True)
+    moved = [tape.replay(Disturbed(F32, n))[0] for n in range(8)]
+    assert np.std(moved) == near(3 / 2 * UNIFORM * 4096 * U32)
+
+
+def test_scattered_noise_is_even_and_has_no_bias():
+    x = np.ones(200_000)
+    Disturbed(F32, 0)._scatter(x, 0.5)
+    assert (x.min(), x.mean(), x.max()) == pytest.approx((0.5, 1, 1.5), abs=0.006)  # 9 deviations
+
+
+def test_a_moved_operand_keeps_its_order_in_memory():
+    tape, x = Tape(Medium()), reals(3, 4)[0]
+    step = Step("exp", Kind.FUNCTION, None, [tape.give(x, F32)])
+    assert Disturbed(F32, 0).operands(step, [x.T], tape)[0].flags.f_contiguous
+    spread_out = np.broadcast_to(x[0], (5, 4))
+    assert Disturbed(F32, 0).operands(step, [spread_out], tape)[0].flags.c_contiguous

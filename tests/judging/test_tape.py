@@ -141,3 +141,7 @@ def test_eight_bits_saturate_and_are_not_rounded_again_when_moved():
     tape.given[0] = np.array([0.3, 0.7])
     for run in Run(), Nearest(), Disturbed(F16, 0):
         assert tape.replay(run)[0].tolist() == [0.7, 0.3]
+
+
+def test_an_argument_that_is_hardly_read_still_costs_its_size():
+    assert recorded(lambda cache: cache[0, 0], np.ones((300, 300), "f4"))[0].work == 90_000

@@ -250,9 +250,8 @@ class Comparison:
                     narrow = (variant, again) if again and again.failure else None
                 trial.faults = [f for f in trial.faults if f.verdict == "warn"]
                 self._coverage.add(trial, variant, example.call)
-                needed = [
-                    d for d in variant.sizes if not variant.changes and variant.size(d) != d.size
-                ]
+                least = 1000 if variant.changes else 0  # or else the size is beside the point
+                needed = [d for d in variant.sizes if least < variant.size(d) != d.size]
                 self._report(Shrunk(variant, trial, needed), trial, example)
             self._on_progress(self._done + self._share * (number + 1) / len(stages))
         for limit, names in cut.items():

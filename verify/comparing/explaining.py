@@ -93,9 +93,13 @@ def when(shrunk: Shrunk, example: Call) -> str:
     if shrunk.trial.repeats and variant.has("scalars") and not variant.history:
         return f"{listing(parts)}. Its results do not change, so it ignores or caches that."
     right = [str(size) for size, excess in sorted(shrunk.curve.items()) if excess <= 1]
-    return f"{listing(parts)}." + f" It is right at {listing(right)}." * bool(
-        right and shrunk.needed
-    )
+    if not (right and shrunk.needed):
+        return f"{listing(parts)}."
+    if len(shrunk.needed) > 1:
+        return (
+            f"{listing(parts)}. It is right if {sized(shrunk.needed[0], example, listing(right))}."
+        )
+    return f"{listing(parts)}. It is right at {listing(right)}."
 
 
 def outline(call: Call, defaults: dict[str, object]) -> str:
@@ -118,7 +122,7 @@ def _summary(fault: Fault) -> str:
     place = where(
         (assessment.excess > 1) & (assessment.truth != 0) if is_warned else fault.judged.wrong
     )
-    times = f"{fault.excess:.2g}"
+    times = f"{fault.excess:.{3 if fault.excess < 1.1 else 2}g}"
     size = f"{times if fault.excess < 10 else f'{float(times):,.0f}'} times the allowed error"
     said = {
         "nan": "NaN",

@@ -225,6 +225,11 @@ class Search:
     def _combinations(self) -> Stage:
         dimensions = self._variants.dimensions
         by_group = {c.group: [o for o in self._passed if o.group == c.group] for c in self._passed}
+        # Padding at the start may hide a whole tile, before a running maximum has a value.
+        for change in (c for c in by_group.get("indices", []) if " at the start " in c.text):
+            last = (change.name, len(self._example.call.tensors[change.name].shape) - 1)
+            for along in (d for d in self._whole if last in dict(d.axes)):
+                yield replace(self._short(along).at(along, along.nearest(200)), changes=(change,))
         # A scalar often sets a threshold that only large values reach.
         large = [c for c in by_group.get("values", []) if c.text == "is scaled by 64"][:1]
         for change in by_group.get("scalars", [])[: 8 * len(large)]:

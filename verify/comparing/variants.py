@@ -138,7 +138,7 @@ class Variants:
         self.spent += tape.work * (tape.replays - before)
         if trial.failure and trial.failure.kind not in FATAL and not self._is_meant(variant, trial):
             return None
-        weighed = (self._weighed(fault, variant) for fault in trial.faults)
+        weighed = (self._weighed(fault, variant, trial) for fault in trial.faults)
         trial.faults = [f for f in weighed if f.verdict == "fail" or _is_notable(f, variant)]
         return trial
 
@@ -176,7 +176,7 @@ class Variants:
             c.name for c in variant.changes if any(w in c.name for w in ("len", "pos", "count"))
         ]
 
-    def _weighed(self, fault: Fault, variant: Variant) -> Fault:
+    def _weighed(self, fault: Fault, variant: Variant, trial: Trial) -> Fault:
         """With unusual values, an error that is small beside the example's results only warns."""
         if any(change.text.startswith(MASKED) for change in variant.changes):
             return replace(fault, verdict="warn") if fault.kind not in FATAL else fault
@@ -184,6 +184,11 @@ class Variants:
             return fault
         assessment, usual = fault.judged.assessment, self._example.judged.get(fault.label)
         if fault.excess < NARROW and fault.judged.wrong.mean() <= _RARE:
+            return replace(fault, verdict="warn")
+        # A sound method may add n terms whose errors all go one way, and so grow √n times as fast.
+        terms = _most_terms(trial)
+        is_long = terms > max(1000, _most_terms(self._example))
+        if is_long and assessment.dtype.bits > 16 and fault.excess < terms**0.5 / 2:
             return replace(fault, verdict="warn")
         size = np.abs(usual.assessment.truth).max(initial=0) if usual else 0
         has_cancelled = (
@@ -233,6 +238,10 @@ class Variants:
         )
         fails = (bool(other and other.failure) for other in again)
         return next(fails) and any(fails)
+
+
+def _most_terms(trial: Trial) -> int:
+    return max((step.terms for step in trial.followed.tape.steps), default=1)
 
 
 def _is_alike(call: Call, other: Call) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from verify.dtypes import DTYPES, Array, Dtype
 from verify.following.softmaxes import row_terms, shifts
-from verify.following.tape import Kind, Run, Slot, Step, Tape
+from verify.following.tape import Kind, Run, Shape, Slot, Step, Tape
 from verify.oracle.rounding import sum_error
 
 _PIECE = 2**14
@@ -78,6 +78,7 @@ class Disturbed(Run):
         self._softmaxes: dict[int, int] = {}
         self._row_terms: dict[int, int] = {}
         self._peaks: dict[int, Array] = {}
+        self._score_errors: dict[Shape, Array] = {}
         self._row_errors: dict[int, Any] = {}
 
     def start(self, tape: Tape) -> None:
@@ -191,6 +192,7 @@ class Disturbed(Run):
                 reach = np.abs(tape.medium.numbers(values[1])) * self._fine
                 # Past this the row is masked, and a kernel that loses its sum there is wrong.
                 self._peaks[softmax] = np.where(reach < self._gain / 256, reach, 0)
+                self._score_errors[tape.slots[softmax].shape] = self._peaks[softmax]
 
     def _carry_row_error(self, step: Step, values: list[Any], tape: Tape) -> None:
         """An error in dO that reaches only the row sums is as one in O. See `softmaxes`."""
@@ -204,7 +206,11 @@ class Disturbed(Run):
         else:
             error = self._row_errors[step.operands[n]]
         if step.kind is Kind.SUM:
-            values[n] = values[n] + error
+            # The backward pass computes the scores anew, and need not round them as before.
+            terms = tape.medium.numbers(values[n])
+            self._scatter(moved := terms.copy(), 1)
+            reach = self._score_errors.get(terms.shape, 0)
+            values[n] = tape.medium.tensor(terms + (moved - terms) * reach) + error
         else:
             given = [*values[:n], error, *values[n + 1 :]]
             self._row_errors[step.results[0]] = step.run(given, step.scalars)[0]

@@ -9,7 +9,7 @@ import importlib.util
 from pathlib import Path
 from types import SimpleNamespace
 
-BATCHES = ("reported", "first", "second", "third", "fourth", "fifth")
+BATCHES = ("reported", "first", "second", "third", "fourth", "fifth", "sixth")
 _PARTS = ("plain", "faulty", "fixed", "args", "trigger")
 
 

@@ -64,16 +64,19 @@ class Mask:
             ).all():
                 return np.asarray((place <= chosen) == first)
         common = old.mean() >= 0.5
+        chosen = chosen * (old[..., 0] != common).any()  # a causal row may have no other entry
         return np.asarray(np.where(place == chosen, common, rng.random(shape) < old.mean()))
 
     def variations(self, x: Array, rng: Random) -> Iterator[tuple[str, Array]]:
         """Which value hides an entry is not known, so each is tried both ways."""
         if self.may_be_soft:
             yield "is smoothed", x * 0.75 + 0.25 / (x.shape[-1] if self.is_one_hot else 2)
-        if self.is_one_hot:
-            return
         now, width = x == self.on, x.shape[-1] if x.ndim else 1
         place = np.arange(x.size).reshape(x.shape)
+        if self.is_one_hot:
+            ends = (16 * (place // width) + 15) % width
+            yield "has its ones at the ends of tiles", self._values(place % width == ends)
+            return
         parts = {
             "at random": (rng.random(x.shape) < 0.4) & (place % width != rng.integers(width)),
             "at the start of each row": place % width < min(width * 3 // 4, width - 1),

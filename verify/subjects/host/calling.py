@@ -193,7 +193,7 @@ class Host:
 def raised(error: BaseException) -> dict[str, Any]:
     """The reply for an exception, with the subject's own part of the traceback."""
     trace = traceback.TracebackException.from_exception(error)
-    ours = os.path.dirname(os.path.dirname(__file__))
+    ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
     message = f"{type(error).__name__}: {_abridged(str(trace))}"
     # Formatting goes through a message line by line, and an audit makes hundreds of calls.
