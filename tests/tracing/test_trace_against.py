@@ -1,7 +1,9 @@
 """Two implementations: names, weights, caches, dropout and gradients."""
 
 import copy
+import random
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -234,3 +236,28 @@ def test_a_wrong_router_does_not_accuse_the_module_that_uses_its_choices():
     assert found(report) == [("fail", "weights", "router")]
     gap = (port(x) - original(x)).norm() / original(x).norm()
     assert report.matching.gap == pytest.approx(gap.item(), rel=1e-4)
+
+
+def test_pythons_and_numpys_random_numbers_are_repeated_and_put_back():
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * random.uniform(1, 2) + self.own.random()
+
+    model = nn.Sequential(Noisy(8, 8), Noisy(8, 8))
+    model[0].own, model[1].own = np.random.default_rng(0), random.Random(0)
+    other = copy.deepcopy(model)
+    assert found(verify.trace(model, torch.randn(4, 8), against=other)) == []
+    assert [m.own.random() for m in model] == [m.own.random() for m in other]
+
+
+def test_a_part_in_another_layout_only_warns_if_the_whole_agrees():
+    class Mixing(nn.Module):
+        def __init__(self, axis):
+            super().__init__()
+            self.mix = nn.Softmax(axis)
+
+        def forward(self, x):
+            return self.mix(x) if self.mix.dim else self.mix(x.T).T
+
+    report = verify.trace(Mixing(1), torch.randn(4, 8), against=Mixing(0))
+    assert found(report) == [("warn", "disagreement", "mix")]

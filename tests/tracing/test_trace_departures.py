@@ -90,3 +90,35 @@ def test_the_call_in_float32_leaves_a_captured_tensor_alone():
     total = torch.ones(8)
     verify.trace(lambda x: total.add_(x.float()) * 0.3 * x, torch.rand(8), dtype="bfloat16")
     assert total.tolist() == [1] * 8
+
+
+def test_a_tipped_choice_hides_no_later_departure():
+    def routed(x):
+        return x * (x * 3e3 + 20).topk(8).indices.sum(-1, keepdim=True) / 128
+
+    def normalized(x):
+        return x / (x.norm(dim=-1, keepdim=True) + torch.finfo(x.dtype).eps)
+
+    report, _ = traced(routed, normalized, dtype=torch.bfloat16, size=3e-4)
+    assert failures(report) == [("departure", "2")]
+
+
+def positions(x):
+    return torch.arange(0, 64 * 33, 33, dtype=x.dtype)[:, None]
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x + positions(x).sin(), lambda x: x + positions(x).long() % 2]
+)
+def test_positions_in_16_bits_fail_as_angles_and_as_indices(function):
+    assert failures(traced(function, dtype=torch.bfloat16)[0]) == [("rounded-integers", "1")]
+
+
+def test_rounded_positions_that_do_no_harm_pass():
+    assert traced(lambda x: x + positions(x) / 2000, dtype=torch.bfloat16)[0].verdict == "pass"
+
+
+def test_a_large_error_of_right_steps_warns_at_its_largest_share():
+    report, error = traced(lambda x: (x + 100) - 100, dtype=torch.bfloat16)
+    assert [(f.verdict, f.kind, f.module) for f in report.findings] == [("warn", "rounding", "1")]
+    assert error > 1 / 16

@@ -44,7 +44,7 @@ def test_the_errors_are_those_of_a_plain_run(kind, dtype):
     def plain(dtype):
         cast = copy.deepcopy(model).to(dtype)
         y = cast(*(x.to(dtype) if x.is_floating_point() else x for x in args))
-        return [y, loss(y)], torch.autograd.grad(loss(y), list(cast.parameters()))
+        return [y], torch.autograd.grad(loss(y), list(cast.parameters()))
 
     report = verify.trace(model, args, dtype=dtype, loss=loss)
     outputs, gradients = map(relative, plain(dtype), plain(torch.float64))

@@ -288,3 +288,20 @@ def test_an_output_written_in_place_keeps_its_truth():
     x = torch.linspace(-400, 400, 256).view(4, 64)
     failures = [f for f in verify.trace(norm, x, dtype="float16").findings if f.verdict == "fail"]
     assert [f.kind for f in failures] == ["overflow"]
+
+
+def test_a_sum_kept_in_a_slice_is_an_accumulator():
+    def total(x):
+        out = x.new_zeros(2, 64)
+        for row in x.repeat(25, 1).abs():
+            out[0] += row
+        return out
+
+    assert found(traced(total, "bfloat16")) == [("fail", "accumulator", False)]
+
+
+def test_a_scaled_loss_is_no_part_of_the_outputs_error():
+    torch.manual_seed(0)
+    model, x = torch.nn.Linear(64, 64), torch.randn(16, 64)
+    scaled = verify.trace(model, x, dtype="bfloat16", loss=lambda y: y.float().square().sum() * 1e3)
+    assert scaled.error == pytest.approx(verify.trace(model, x, dtype="bfloat16").error)

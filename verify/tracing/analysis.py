@@ -25,7 +25,9 @@ from verify.tracing.results import (
     Unjudged,
     counted,
     in_order,
+    percent,
 )
+from verify.tracing.roundings import large_error, rounded_integers
 from verify.tracing.shares import layers_of, real_error, remedies_of, shares_of, with_remainder_at
 
 
@@ -101,11 +103,10 @@ def analyzed(
     progress.until(0.65)
     plain = program.in_float32() if dtype.bits == 16 else {}
     wide, errors = program.truth()
-    truth, departed, note = (
+    truth, departed, by_choices = (
         departure(program, plain, wide, seen.watch, dtype) if plain else Departure(wide)
     )
     del plain
-    seen.notes += filter(None, [note])
     error = real_error(program, truth, False)
     target = real_error(program, truth, True) if backward else error
     shares: tuple[Share, ...] | None = ()
@@ -119,6 +120,10 @@ def analyzed(
         shares = shares_of(program, truth, target, backward)
     progress.until(0.85)
     broken = breaks(program, seen.watch, wide if departed else truth, dtype)
+    broken += filter(None, [integers := rounded_integers(program, wide, dtype, by_choices)])
+    if by_choices and not integers:
+        gap = percent(by_choices)
+        seen.notes.append(f"A call in float32 makes other choices, and differs by {gap}.")
     has_parted = any((f.verdict, f.kind) == ("fail", "disagreement") for f in seen.findings)
     if departed and not (has_parted and departed.kind == "departure"):  # that may be the same
         broken = [*(f for f in broken if f.step != departed.step), departed]
@@ -135,6 +140,8 @@ def analyzed(
                 " or passes through a step with no derivative."
             )
     findings = in_order([*seen.findings, *broken])
+    if not findings and not backward:
+        findings += filter(None, [large_error(program.entries, shares or (), error.relative)])
     progress(1)
     is_measured = dtype.bits < 64 and bool(error.size or error.error)
     return TraceResult(

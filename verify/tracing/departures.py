@@ -28,11 +28,14 @@ _AMPLIFICATION = 32
 
 
 class Departure(NamedTuple):
-    """`truth` is what the outputs are to be measured against."""
+    """`truth` is what the outputs are to be measured against.
+
+    `by_choices` is how far they are from float32's, if that is due to other indices or masks.
+    """
 
     truth: list[Array]
     finding: TraceFinding | None = None
-    note: str | None = None
+    by_choices: float = 0
 
 
 class _Fingerprints:
@@ -95,8 +98,7 @@ def departure(
         return Departure(truth)
     step = _origin(program, max(gaps, key=lambda n: gaps[n].error), gap / _AMPLIFICATION)
     if step is None or step == _TIPPED or program.variation() > gap / 2:
-        note = f"A call in float32 makes other choices, and its output differs by {percent(gap)}."
-        return Departure(truth, note=note)
+        return Departure(truth, by_choices=gap)
     entry, effect = program.entries[step], f"the output differs from float32's by {percent(gap)}."
     verdict: Verdict = "fail" if gap > COARSE[16] else "warn"
     if (hidden := watch.hidden.get(step)) and hidden.kind == "overflow":
@@ -106,5 +108,5 @@ def departure(
     summary = (
         f"`{entry.operator}` does not do in {dtype.name} what it does in float32, and {effect}"
     )
-    remedy = "Look for a constant or a branch that depends on the dtype, as `finfo(x.dtype)` does."
+    remedy = "Look here, and just before, for a constant or a branch that depends on the dtype."
     return Departure(adopted, entry.finding(step, verdict, "departure", summary, remedy=remedy))

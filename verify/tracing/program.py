@@ -16,6 +16,7 @@ MASKED = -9000.0
 SAMPLE = 2048
 """The entries of each step that are kept, to show how the error grows."""
 _PIECE = 2**16
+_COUNTING = ("arange", "iota", "cumsum", "cast", "_to_copy", "convert_element_type")
 
 Edit = Callable[[int, Callable[[], Sequence[Array]], Array], Array | None]
 """Takes a step's number, a way to get its operands, and its result. May return another result."""
@@ -25,13 +26,25 @@ Visitor = Callable[[int, Mapping[Hashable, Array], Mapping[Hashable, Array]], No
 
 @dataclass(slots=True)
 class Entry:
-    """One step. `dtype` is that of its first real result, and `size` their largest magnitude."""
+    """One step. `dtype` is that of its first real result, and `size` their largest magnitude.
+
+    It `rounds_integers` if it makes or moves whole numbers that 16 bits cannot all hold.
+    """
 
     operator: str
     place: Place
     dtype: Dtype | None
     rounds: bool
     size: float = 0.0
+    rounds_integers: bool = False
+
+    @property
+    def may_round_integers(self) -> bool:
+        dtype = self.dtype
+        is_large = (
+            dtype and dtype.bits == 16 and 1 / dtype.unit_roundoff < self.size < dtype.largest
+        )
+        return bool(is_large) and self.operator in _COUNTING
 
     def finding(
         self, step: int, verdict: Verdict, kind: str, summary: str, **details: Any

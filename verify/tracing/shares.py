@@ -24,8 +24,10 @@ _NEGLIGIBLE = 2.0**-16
 
 
 def error_of(program: Program, values: Sequence[Array], truth: list[Array], kind: bool) -> Distance:
-    """Of all the gradients if `kind` is true, and otherwise of all the outputs."""
-    rows = zip(program.outputs, values, truth, strict=True)
+    """Of all the gradients if `kind` is true, and otherwise of all the model's outputs."""
+    rows = (
+        row for row in zip(program.outputs, values, truth, strict=True) if row[0].name != "loss"
+    )
     return Distance.joint([Distance.between(x, y) for o, x, y in rows if o.is_gradient == kind])
 
 

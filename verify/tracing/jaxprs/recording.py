@@ -12,7 +12,7 @@ from verify.dtypes import Array
 from verify.errors import UsageError
 from verify.following import jax_steps
 from verify.following.expectation import real
-from verify.following.rounding import Nearest
+from verify.following.rounding import Nearest, is_whole
 from verify.following.tape import Kind, Run, Slot, Step, Tape, format_of
 from verify.tracing.analysis import Observed
 from verify.tracing.program import Entry
@@ -124,6 +124,8 @@ class Recorder(jax_steps.Recorder):
                         step.scalars,
                         details,
                     )
+                if rounds and entry.may_round_integers and self.errors[i].any():
+                    entry.rounds_integers = is_whole(wide)
         if self._room < 0:
             raise UsageError(
                 "The function needs more memory than `max_memory`. Give it smaller arguments."

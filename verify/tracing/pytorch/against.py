@@ -35,6 +35,7 @@ from verify.tracing.pytorch.places import NOWHERE, definition
 from verify.tracing.pytorch.structures import leaves, mapped, modules_of
 from verify.tracing.pytorch.twins import (
     Difference,
+    Misshapen,
     Named,
     Rerun,
     Unrepeatable,
@@ -85,6 +86,7 @@ def _attempt(theirs: Rerun, got: Named) -> _Attempt:
             return _Attempt(theirs, outputs, paths, difference(got, outputs, paths))
         shapes = ([list(x.shape) for x in named.values()] for named in (got, outputs))
         obstacle = "it returns real tensors of shapes {}, and the other {}".format(*shapes)
+        obstacle = obstacle if got or outputs else "neither returns a real tensor"
     return _Attempt(theirs, outputs, {}, Difference(), obstacle)
 
 
@@ -151,8 +153,8 @@ class Against:
         }
         other = pairs.modules[visit.name] if visit.name else self._request.against
         return (
-            Rerun(visit.function, args, kwargs, ours, draws, {}),
-            Rerun(other, args, kwargs, pairs.stand_ins | theirs, draws, {}),
+            Rerun(visit.function, args, kwargs, ours, draws, {}, visit.reset),
+            Rerun(other, args, kwargs, pairs.stand_ins | theirs, draws, {}, visit.reset),
         )
 
     def _examine(self, visit: Visit, got: Named, dtype: Dtype) -> None:
@@ -189,7 +191,12 @@ class Against:
             return  # a part's NaN cannot be undone, so nothing is known of this module's own code
         if any(part.offsets for part in inner):
             undone = replace(theirs, offsets=self._offsets(inner))
-            with_parts = undone.outputs()
+            try:
+                with_parts = undone.outputs()
+            except Misshapen:
+                for part in inner if off.row <= _SAME[dtype.bits] else ():
+                    _excuse(part, visit.name)
+                return
             rest = difference(got, with_parts, paths)
             if rest.row > _MADE_UP_FOR * off.row and rest.row > _SAME[dtype.bits]:
                 for part in inner:

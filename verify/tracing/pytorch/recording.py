@@ -130,8 +130,8 @@ class Recording:
             compared = {n: _compared(results[n], d, wides[n], is_finite) for n, d in dtypes.items()}
             self._examiner.judge(number, entry, call, operands, compared, is_tainted)
             if made[0] and not is_tainted:
-                total = self._examiner.summed(number, entry, made[0], compared[0], held)
-                self.storages.state(results[0]).partial_sum = total
+                summed = self._examiner.summed(number, entry, made[0], compared[0], held)
+                self.storages.state(results[0]).partial_sum = summed
             for n, result in (
                 compared.items() if self.keeps_errors and not isinstance(call, Rounding) else ()
             ):
@@ -140,6 +140,11 @@ class Recording:
                     result.error if result.error.is_complex() else result.error.bfloat16()
                 )
             node.sample = sample_of(results[min(dtypes)])
+            if entry.may_round_integers and compared[0].error.any():
+                entry.rounds_integers = not compared[0].size.frac().any()
+        elif call.name == "copy" and made[0]:  # as `total[0] += x` ends with
+            for total in (total for total in held if total.region == regions[1]):
+                self.storages.state(results[0]).partial_sum = total._replace(region=made[0])
         if call.name in _JUMPS and self.keeps_errors:
             node.real = {_JUMPS[call.name]: operands[_JUMPS[call.name]].detach().clone()}
         if call.name in CHOICES:

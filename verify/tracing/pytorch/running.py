@@ -55,6 +55,7 @@ def trace_torch(request: Request, progress: Progress) -> TraceResult:
             progress.until(0.55)
             run.against.compare(dtype, progress)
         plain.draws = run.draws
+        plain.choices = [n.choices for n in recording.graph.nodes if n.choices is not None]
         # The call in float32 holds a copy of every weight.
         weights = (x for m in modules_of(request.model).values() for x in m.parameters(False))
         fits = 4 * sum(x.numel() for x in weights) < request.max_memory * 1e9

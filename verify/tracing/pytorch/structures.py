@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import inspect
+import random
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -116,12 +118,18 @@ def modules_of(function: Any) -> dict[str, Any]:
 def preserved(module: Any) -> Iterator[None]:
     """Afterwards every attribute is the object that it was, and every container is as full."""
     saved: dict[int, tuple[Any, Any]] = {}
-    pending = [module]
+    pending, resets = [module], list[Callable[[], Any]]()
     while pending:
         item = pending.pop()
         if id(item) in saved or isinstance(item, torch.Tensor):
             continue
-        if isinstance(item, dict | list | set | deque):
+        if isinstance(item, np.random.Generator):
+            resets.append(partial(setattr, item.bit_generator, "state", item.bit_generator.state))
+        elif isinstance(item, torch.Generator | np.random.RandomState):
+            resets.append(partial(item.set_state, item.get_state()))
+        elif isinstance(item, random.Random):
+            resets.append(partial(item.setstate, item.getstate()))
+        elif isinstance(item, dict | list | set | deque):
             saved[id(item)] = item, dict(item) if isinstance(item, dict) else list(item)
             pending += item.values() if isinstance(item, dict) else item
         elif isinstance(item, torch.nn.Module) or _is_record(item):
@@ -129,9 +137,22 @@ def preserved(module: Any) -> Iterator[None]:
     try:
         yield
     finally:
+        for reset in resets:
+            reset()
         for item, content in saved.values():
             now = [*item.keys(), *item.values()] if isinstance(item, dict) else item
             then = [*content.keys(), *content.values()] if isinstance(item, dict) else content
             if list(map(id, now)) != list(map(id, then)):
                 item.clear()
                 getattr(item, "extend", getattr(item, "update", None))(content)  # type: ignore[misc]
+
+
+def generators() -> Callable[[], None]:
+    """What sets Python's and NumPy's generators back to their present states."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+
+    def reset() -> None:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+
+    return reset

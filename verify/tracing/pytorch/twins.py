@@ -72,12 +72,17 @@ class Unrepeatable(Exception):
     """The module draws random numbers that the traced run did not."""
 
 
+class Misshapen(Exception):
+    """Inside its own model, a part is given another layout than ours is."""
+
+
 @dataclass
 class Rerun:
     """`stand_ins` replace weights and buffers, by id. `offsets` are added to what parts return.
 
     They are listed for each part in the order of its calls, with None for a call to leave alone.
-    Integers among them replace the part's own. `listeners` are told what a part is given.
+    Integers among them replace the part's own. `reset` sets Python's and NumPy's generators, and
+    `listeners` are told what a part is given.
     """
 
     function: Any
@@ -86,6 +91,7 @@ class Rerun:
     stand_ins: Mapping[int, Any]
     draws: Sequence[Any]
     offsets: Mapping[Any, list[Named | None]]
+    reset: Callable[[], None] = lambda: None
     listeners: Mapping[Any, Callable[..., None]] = field(default_factory=dict)
 
     @property
@@ -128,6 +134,7 @@ class Rerun:
 
         def run() -> Named:
             fresh = mapped((args, kwargs), torch.clone) if is_differentiated else (args, kwargs)
+            self.reset()
             with _Repeating(self.draws):
                 result = called(self.function, *fresh[0], **fresh[1])
             return {path: y for path, y in leaves(result) if is_dense(y) and is_real(y)}
@@ -174,8 +181,10 @@ def _adding(offsets: list[Named | None]) -> Callable[..., Any]:
         by_id = {id(y): added[path] for path, y in leaves(result) if path in added}
 
         def changed(y: Any) -> Any:
-            if (other := by_id.get(id(y))) is None or other.shape != y.shape:
+            if (other := by_id.get(id(y))) is None:
                 return y
+            if other.shape != y.shape:
+                raise Misshapen
             return y + other.to(y) if is_real(y) else other.to(y)
 
         return mapped(result, changed, whole=False)

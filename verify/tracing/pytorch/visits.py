@@ -11,7 +11,7 @@ from verify.tracing.pytorch.calls import is_dense, is_real
 from verify.tracing.pytorch.graph import Memory, Region
 from verify.tracing.pytorch.matching import Pairs
 from verify.tracing.pytorch.observer import Observer
-from verify.tracing.pytorch.structures import leaves, mapped
+from verify.tracing.pytorch.structures import generators, leaves, mapped
 from verify.tracing.pytorch.twins import Named
 from verify.tracing.results import Place, TraceFinding
 
@@ -34,6 +34,7 @@ class Visit:
     kinds: dict[int | str, str]
     dtype: Any = None
     draws: slice = field(default_factory=lambda: slice(0))
+    reset: Callable[[], None] = field(default_factory=generators)
     end: int = -1
     outputs: Any = None
     choices: Named = field(default_factory=dict)
