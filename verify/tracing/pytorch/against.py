@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ from verify.tracing.pytorch.twins import (
     Misshapen,
     Named,
     Rerun,
-    Unrepeatable,
+    attempted,
     difference,
     gap,
     paired,
@@ -56,38 +56,6 @@ _COARSER, _FEWEST_ENTRIES = 4, 64
 of two errors of fewer entries could differ that much by chance."""
 _NEGLIGIBLE = 2.0**-16
 """In float32, sound orders of summation alone differ by more than that factor."""
-
-
-class _Attempt(NamedTuple):
-    """A run of the other module. `paths` pairs the outputs, or else `obstacle` says why not."""
-
-    rerun: Rerun
-    outputs: Named
-    paths: dict[str, str]
-    off: Difference
-    obstacle: str = ""
-
-    @property
-    def row(self) -> float:
-        return self.off.row if self.paths else math.inf
-
-
-def _attempt(theirs: Rerun, got: Named) -> _Attempt:
-    outputs: Named = {}
-    try:
-        outputs = theirs.outputs()
-    except Unrepeatable:
-        obstacle = "the two draw different random numbers"
-    except Exception as error:
-        message = f"{type(error).__name__}: {error}".splitlines()[0]
-        obstacle = f"on the same arguments the other raises {message}"
-    else:
-        if paths := paired(got, outputs):
-            return _Attempt(theirs, outputs, paths, difference(got, outputs, paths))
-        shapes = ([list(x.shape) for x in named.values()] for named in (got, outputs))
-        obstacle = "it returns real tensors of shapes {}, and the other {}".format(*shapes)
-        obstacle = obstacle if got or outputs else "neither returns a real tensor"
-    return _Attempt(theirs, outputs, {}, Difference(), obstacle)
 
 
 class Against:
@@ -159,12 +127,12 @@ class Against:
 
     def _examine(self, visit: Visit, got: Named, dtype: Dtype) -> None:
         ours, theirs = self._reruns(visit)
-        attempt = _attempt(theirs, got)
+        attempt = attempted(theirs, got)
         if attempt.row > _SAME[dtype.bits] and (habits := self._habits_of(visit)):
             # A mask may be boolean in one model, and in the other be added, or be left out.
             args = [habits.get(n, x) for n, x in enumerate(theirs.args)]
             kwargs = theirs.kwargs | {k: x for k, x in habits.items() if isinstance(k, str)}
-            second = _attempt(replace(theirs, args=args, kwargs=kwargs), got)
+            second = attempted(replace(theirs, args=args, kwargs=kwargs), got)
             attempt = second if second.row < attempt.row else attempt
         theirs, expected, paths = attempt.rerun, attempt.outputs, attempt.paths
         if not paths:

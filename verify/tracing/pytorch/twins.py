@@ -1,5 +1,6 @@
 """Runs a module of either model by itself, in a chosen dtype, on inputs from a replay."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -239,3 +240,35 @@ def difference(
             relative = float(errors.norm() / (rows[a].norm() + least))
             found.append(Difference(float((errors / scale).max()), relative, a, *entries))
     return max(found)
+
+
+class Attempt(NamedTuple):
+    """A run of the other module. `paths` pairs the outputs, or else `obstacle` says why not."""
+
+    rerun: Rerun
+    outputs: Named
+    paths: dict[str, str]
+    off: Difference
+    obstacle: str = ""
+
+    @property
+    def row(self) -> float:
+        return self.off.row if self.paths else math.inf
+
+
+def attempted(theirs: Rerun, got: Named) -> Attempt:
+    outputs: Named = {}
+    try:
+        outputs = theirs.outputs()
+    except Unrepeatable:
+        obstacle = "the two draw different random numbers"
+    except Exception as error:
+        message = f"{type(error).__name__}: {error}".splitlines()[0]
+        obstacle = f"on the same arguments the other raises {message}"
+    else:
+        if paths := paired(got, outputs):
+            return Attempt(theirs, outputs, paths, difference(got, outputs, paths))
+        shapes = ([list(x.shape) for x in named.values()] for named in (got, outputs))
+        obstacle = "it returns real tensors of shapes {}, and the other {}".format(*shapes)
+        obstacle = obstacle if got or outputs else "neither returns a real tensor"
+    return Attempt(theirs, outputs, {}, Difference(), obstacle)
