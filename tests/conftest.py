@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import defaultdict
 from importlib import metadata
@@ -34,6 +35,11 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("quick"):
         items[:] = filter(is_sampled, items)
+
+
+def pytest_collection_finish():
+    """Or else each full garbage collection would go through every framework and test again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
