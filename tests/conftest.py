@@ -1,4 +1,3 @@
-import gc
 import os
 from collections import defaultdict
 from importlib import metadata
@@ -35,11 +34,8 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("quick"):
         items[:] = filter(is_sampled, items)
-
-
-def pytest_collection_finish():
-    """Or else each full garbage collection would go through every framework and test again."""
-    gc.freeze()
+    # These searches take twice as long in a process that has already run the audits.
+    items.sort(key=lambda item: item.path.stem != "test_kernel_gallery")
 
 
 @pytest.fixture(scope="session")
