@@ -171,9 +171,9 @@ def _declared(function: Any) -> list[inspect.Parameter]:
 class Signature:
     """Names the example's arguments, and puts others in their places.
 
-    `originals` are its tensors and scalars. A tensor that is passed twice has one name.
-    `defaults` are the keywords that the example leaves out and both functions take, and
-    `optional` the arguments that may be None.
+    `given` has them by name. `originals` are its tensors and scalars. A tensor that is passed twice
+    has one name. `defaults` are the keywords that the example leaves out and both functions take,
+    and `optional` the arguments that may be None.
     """
 
     def __init__(
@@ -187,9 +187,10 @@ class Signature:
         named = [p.name for p in plain if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         names = [named[n] if n < len(named) else f"args[{n}]" for n in range(len(args))]
         self.positional, self.keywords = dict(zip(names, args, strict=True)), dict(kwargs)
+        self.given = self.positional | self.keywords
         self.originals: dict[str, Any] = {}
         self.names: dict[int, str] = {}
-        for name, argument in (self.positional | self.keywords).items():
+        for name, argument in self.given.items():
             for inner, leaf in leaves_of(argument, name, is_tensor):
                 if not is_tensor(leaf) or self.names.setdefault(id(leaf), inner) == inner:
                     self.originals[inner] = leaf

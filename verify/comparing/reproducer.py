@@ -90,8 +90,7 @@ class Script:
 
     def _held(self, name: str) -> str:
         """An expression for what an argument holds now."""
-        signature = self._runner.signature
-        for root in signature.positional | signature.keywords:
+        for root in self._runner.signature.given:
             if name.startswith((f"{root}[", f"{root}.")) and name not in self._runner.owned:
                 is_named = self._is_updated(root) or _variable(root) in self._objects
                 return _variable(root) + name.removeprefix(root) if is_named else _variable(name)
@@ -130,8 +129,7 @@ class Script:
                 yield f"{_variable(name)} = {self._tensor(tensor)}"
         for name in getattr(self._runner, "with_grads", ()):
             yield f"{_variable(name)}.grad = {_variable(f'{name}.grad')}"
-        signature = self._runner.signature
-        for name, value in (signature.positional | signature.keywords).items():
+        for name, value in self._runner.signature.given.items():
             if self._is_updated(name):
                 yield f"{_variable(name)} = {self._argument(value, name, call)}"
 

@@ -64,7 +64,7 @@ class Search:
 
     def _work(self, variant: Variant) -> float:
         trial = self._variants.prepared(variant)
-        return max(1, trial.followed.tape.work) if trial else math.inf
+        return trial.followed.tape.work if trial else math.inf
 
     def _modest(self) -> Variant:
         """The example, with sizes halved while that saves work and a call is still costly."""
@@ -213,7 +213,7 @@ class Search:
                 growth = longer.size(dimension) / last.size(dimension)
                 trial = (yield longer) if size and work * growth**power <= LARGEST_CALL else None
                 if trial and not trial.refusal:
-                    now = max(1, trial.followed.tape.work)
+                    now = trial.followed.tape.work
                     power = math.log(now / work) / math.log(max(growth, 1.01))
                     reached[dimension] = longer, now, min(2, power + 0.3)
                     if trial.seconds < _SLOW_SECONDS:

@@ -224,8 +224,7 @@ class Variants:
         parts = [f"other sizes of {', '.join(held)}, as the plain function took none"] * bool(held)
         parts += [f"the other sign in {', '.join(one_sign)}"] * bool(one_sign)
         signature = self._runner.signature
-        given = signature.positional | signature.keywords
-        unset = [name for name in signature.optional if given.get(name) is None]
+        unset = [name for name in signature.optional if signature.given.get(name) is None]
         parts += [f"anything but None for {', '.join(unset)}"] * bool(unset)
         parts += ["calls in which the kernel draws other random numbers"] * self._has_own_draws
         return [f"Not tried: {'; '.join([*parts, 'empty tensors', 'arguments with NaN or +inf'])}."]

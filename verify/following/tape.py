@@ -182,7 +182,7 @@ class Tape:
                 entries += sum(math.prod(self.slots[i].shape) for i in step.operands)
             total += entries // 4 if step.kind is Kind.EXACT else entries
         # A step may read a few entries of a large argument, which must still be made and held.
-        return max(total, sum(x.size for x in self.given.values()))
+        return max(1, total, sum(x.size for x in self.given.values()))
 
     def replay(self, run: Run) -> list[Array]:
         """The outputs."""

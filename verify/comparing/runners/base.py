@@ -90,7 +90,7 @@ class Runner(ABC):
         self.notes: list[str] = []
         self.owned = {
             name
-            for argument, value in (self.signature.positional | self.signature.keywords).items()
+            for argument, value in self.signature.given.items()
             if hasattr(value, "named_parameters")
             for name in self.originals
             if name.startswith(f"{argument}.")

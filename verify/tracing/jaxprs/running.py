@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from verify.dtypes import Array
+from verify.dtypes import DTYPES, Array, Dtype
 from verify.errors import UsageError
 from verify.following import jax_steps
 from verify.following.expectation import real
@@ -37,7 +37,7 @@ def trace_jax(request: Request, progress: Progress) -> TraceResult:
     labels = {n: _dotted(paths[n][0][1:]) for n in arrays}
     is_double = request.dtype and request.dtype.bits == 64
     with Jax(None).working_in("float64" if is_double else ""):
-        narrow = {n: _cast(x, request) for n, x in arrays.items()}
+        narrow = {n: _cast(x, request.dtype) for n, x in arrays.items()}
 
         def function(given: dict[int, Any]) -> Any:
             args, kwargs = tree.unflatten([given.get(n, x) for n, (_, x) in enumerate(paths)])
@@ -73,10 +73,7 @@ def trace_jax(request: Request, progress: Progress) -> TraceResult:
     recorder.values.clear()
 
     def in_float32(see: Callable[[Array], None] | None) -> list[Array]:
-        is_real = {n: jax.dtypes.issubdtype(x.dtype, np.floating) for n, x in arrays.items()}
-        given = {
-            n: jax.numpy.asarray(x, "float32" if is_real[n] else None) for n, x in arrays.items()
-        }
+        given = {n: _cast(x, DTYPES["float32"]) for n, x in arrays.items()}
         other, slots = jax_steps.Recorder(), []
         with suppress(Exception):
             slots = other.follow(
@@ -122,9 +119,9 @@ def _dotted(path: Sequence[Any]) -> str:
     return str(jax.tree_util.keystr(tuple(path), simple=True, separator="."))
 
 
-def _cast(x: Any, request: Request) -> Any:
-    is_cast = request.dtype and jax.dtypes.issubdtype(x.dtype, np.floating)
-    return jax.numpy.asarray(x, request.dtype.name if request.dtype and is_cast else None)
+def _cast(x: Any, dtype: Dtype | None) -> Any:
+    is_real = jax.dtypes.issubdtype(x.dtype, np.floating)
+    return jax.numpy.asarray(x, dtype.name if dtype and is_real else None)
 
 
 def _with_gradients(

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from tests.gallery.kernels.helpers import draw, need, upcast
+
 CASES = (
     "window_attention",
     "grouped_attention",
@@ -23,33 +25,19 @@ CASES = (
 LOG2E = math.log2(math.e)
 
 
-def _draw(seed, dtype, *shapes, grad=True):
-    source = torch.Generator().manual_seed(seed)
-    return [torch.randn(s, generator=source).to(dtype).requires_grad_(grad) for s in shapes]
-
-
-def _up(x):
-    return x if x.dtype == torch.float64 else x.float()
-
-
-def _need(condition, what):
-    if not condition:
-        raise ValueError(f"this kernel needs {what}")
-
-
 class _Flash(torch.autograd.Function):
     """rule(scores, query index - key index) gives the edited scores and their derivative."""
 
     @staticmethod
     def tiles(q, k, v, rule):
         for j in range(0, k.shape[-2], 16):
-            keys, values = _up(k[..., j : j + 16, :]), _up(v[..., j : j + 16, :])
+            keys, values = upcast(k[..., j : j + 16, :]), upcast(v[..., j : j + 16, :])
             gap = torch.arange(q.shape[-2])[:, None] - torch.arange(j, j + keys.shape[-2])
-            yield keys, values, *rule(_up(q) * q.shape[-1] ** -0.5 @ keys.mT, gap)
+            yield keys, values, *rule(upcast(q) * q.shape[-1] ** -0.5 @ keys.mT, gap)
 
     @staticmethod
     def forward(ctx, q, k, v, rule, guard):
-        peak, total, acc = _up(q).new_tensor(-math.inf), 0, 0
+        peak, total, acc = upcast(q).new_tensor(-math.inf), 0, 0
         for _, values, s, _ in _Flash.tiles(q, k, v, rule):
             top = torch.maximum(peak, s.amax(-1, keepdim=True))
             base = top.masked_fill(top == -math.inf, 0) if guard else top
@@ -62,18 +50,18 @@ class _Flash(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, grad):
-        (q, k, v, out, peak, inverse), grad = ctx.saved_tensors, _up(grad)
-        row, dq, dk, dv = (grad * _up(out)).sum(-1, keepdim=True), 0, [], []
+        (q, k, v, out, peak, inverse), grad = ctx.saved_tensors, upcast(grad)
+        row, dq, dk, dv = (grad * upcast(out)).sum(-1, keepdim=True), 0, [], []
         for keys, values, s, slope in _Flash.tiles(q, k, v, ctx.rule):
             p = ((s - peak) * LOG2E).exp2() * inverse
             ds = p * (grad @ values.mT - row) * slope * q.shape[-1] ** -0.5
-            dq, dk, dv = dq + ds @ keys, [*dk, ds.mT @ _up(q)], [*dv, p.mT @ grad]
+            dq, dk, dv = dq + ds @ keys, [*dk, ds.mT @ upcast(q)], [*dv, p.mT @ grad]
         return dq, torch.cat(dk, -2), torch.cat(dv, -2), None, None
 
 
 def _flash(q, k, v, rule=lambda s, gap: (s, 1), guard=True):
-    _need(q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and k.numel(), "equal batches and a key")
-    _need(k.shape[-2] == v.shape[-2], "one value per key")
+    need(q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and k.numel(), "equal batches and a key")
+    need(k.shape[-2] == v.shape[-2], "one value per key")
     return _Flash.apply(q, k, v, rule, guard)
 
 
@@ -100,7 +88,7 @@ window_attention_fixed = partial(_window, False)
 
 
 def window_attention_args(length=48):
-    return tuple(_draw(101, torch.float16, *[(2, 2, length, 16)] * 3))
+    return tuple(draw(101, torch.float16, *[(2, 2, length, 16)] * 3))
 
 
 def window_attention_trigger():
@@ -115,9 +103,9 @@ def grouped_attention_plain(q, k, v):
 
 def _grouped(fault, q, k, v):
     heads, shared = q.shape[1], k.shape[1]
-    _need(q.ndim == 4 and 0 < shared == v.shape[1] and heads % shared == 0, "whole head groups")
+    need(q.ndim == 4 and 0 < shared == v.shape[1] and heads % shared == 0, "whole head groups")
     source = torch.arange(heads) % shared if fault else torch.arange(heads) // (heads // shared)
-    return _flash(q, _up(k)[:, source], _up(v)[:, source])
+    return _flash(q, upcast(k)[:, source], upcast(v)[:, source])
 
 
 grouped_attention_faulty = partial(_grouped, True)
@@ -125,7 +113,7 @@ grouped_attention_fixed = partial(_grouped, False)
 
 
 def grouped_attention_args(shared=1):
-    return tuple(_draw(102, torch.bfloat16, (2, 4, 32, 16), *[(2, shared, 32, 16)] * 2))
+    return tuple(draw(102, torch.bfloat16, (2, 4, 32, 16), *[(2, shared, 32, 16)] * 2))
 
 
 def grouped_attention_trigger():
@@ -134,8 +122,8 @@ def grouped_attention_trigger():
 
 # Fault: the backward pass omits the derivative of the tanh cap; needs scores near the cap.
 def softcap_attention_plain(q, k, v, cap=50.0):
-    scores, _ = _scores(_up(q), _up(k))
-    return ((cap * torch.tanh(scores / cap)).softmax(-1) @ _up(v)).to(q.dtype)
+    scores, _ = _scores(upcast(q), upcast(k))
+    return ((cap * torch.tanh(scores / cap)).softmax(-1) @ upcast(v)).to(q.dtype)
 
 
 def _softcap(fault, q, k, v, cap=50.0):
@@ -151,7 +139,7 @@ softcap_attention_fixed = partial(_softcap, False)
 
 
 def softcap_attention_args():
-    return tuple(_draw(103, torch.bfloat16, *[(1, 2, 32, 32)] * 3))
+    return tuple(draw(103, torch.bfloat16, *[(1, 2, 32, 32)] * 3))
 
 
 def softcap_attention_trigger():
@@ -160,14 +148,14 @@ def softcap_attention_trigger():
 
 # Fault: the bias slope * key position is rounded to the input dtype; needs a long sequence.
 def alibi_attention_plain(q, k, v, slopes):
-    scores, gap = _scores(_up(q), _up(k))
+    scores, gap = _scores(upcast(q), upcast(k))
     scores = (scores - slopes[:, None, None] * gap).masked_fill(gap < 0, -math.inf)
-    return (scores.softmax(-1) @ _up(v)).to(q.dtype)
+    return (scores.softmax(-1) @ upcast(v)).to(q.dtype)
 
 
 def _alibi(fault, q, k, v, slopes):
-    _need(q.ndim > 2 and slopes.shape == q.shape[-3:-2], "one slope per head")
-    _need(not slopes.requires_grad, "constant slopes")
+    need(q.ndim > 2 and slopes.shape == q.shape[-3:-2], "one slope per head")
+    need(not slopes.requires_grad, "constant slopes")
 
     def rule(s, gap):
         rate = slopes.to(s.dtype)[:, None, None]
@@ -182,7 +170,7 @@ alibi_attention_fixed = partial(_alibi, False)
 
 
 def alibi_attention_args(length=32):
-    return *_draw(104, torch.bfloat16, *[(1, 2, length, 16)] * 3), torch.tensor([0.5, 0.25])
+    return *draw(104, torch.bfloat16, *[(1, 2, length, 16)] * 3), torch.tensor([0.5, 0.25])
 
 
 def alibi_attention_trigger():
@@ -197,7 +185,7 @@ def packed_attention_plain(q, k, v, lengths):
 
 def _packed(fault, q, k, v, lengths):
     sizes = lengths.tolist()
-    _need(q.ndim == 3 and 0 < sum(sizes) == len(q) == len(k) == len(v), "lengths that add up")
+    need(q.ndim == 3 and 0 < sum(sizes) == len(q) == len(k) == len(v), "lengths that add up")
     rows, out = -(-(sizes[0] if fault else max(sizes)) // 16) * 16, []
     for a, b, c in zip(*(t.transpose(0, 1).split(sizes, 1) for t in (q, k, v)), strict=False):
         if a.shape[1]:
@@ -210,7 +198,7 @@ packed_attention_fixed = partial(_packed, False)
 
 
 def packed_attention_args(lengths=(24, 16, 24)):
-    return *_draw(105, torch.float32, *[(64, 2, 16)] * 3), torch.tensor(lengths)
+    return *draw(105, torch.float32, *[(64, 2, 16)] * 3), torch.tensor(lengths)
 
 
 def packed_attention_trigger():
@@ -228,14 +216,16 @@ def paged_decode_plain(q, k_cache, v_cache, table, lengths):
 
 def _paged(fault, q, k_cache, v_cache, table, lengths):
     size, out = k_cache.shape[1], []
-    _need(k_cache.shape == v_cache.shape and k_cache.ndim == 3, "matching caches")
-    for query, pages, n in zip(_up(q) * q.shape[-1] ** -0.5, table, lengths.tolist(), strict=False):
-        _need(0 < n <= len(pages) * size, "lengths within the page table")
+    need(k_cache.shape == v_cache.shape and k_cache.ndim == 3, "matching caches")
+    for query, pages, n in zip(
+        upcast(q) * q.shape[-1] ** -0.5, table, lengths.tolist(), strict=False
+    ):
+        need(0 < n <= len(pages) * size, "lengths within the page table")
         splits = []
         for i, page in enumerate(pages[: -(-n // size)]):
             live = (i * size + torch.arange(size) < n)[:, None]
-            s = (_up(k_cache[page]).where(live, 0) @ query).where(live[:, 0], -math.inf)
-            v = _up(v_cache[page]) if fault else _up(v_cache[page]).where(live, 0)
+            s = (upcast(k_cache[page]).where(live, 0) @ query).where(live[:, 0], -math.inf)
+            v = upcast(v_cache[page]) if fault else upcast(v_cache[page]).where(live, 0)
             p = ((s - s.max()) * LOG2E).exp2()
             splits.append((s.max(), p.sum(), p @ v))
         peaks, totals, parts = map(torch.stack, zip(*splits, strict=False))
@@ -249,7 +239,7 @@ paged_decode_fixed = partial(_paged, False)
 
 
 def paged_decode_args():
-    tensors = _draw(106, torch.float16, (2, 32), (8, 8, 32), (8, 8, 32), grad=False)
+    tensors = draw(106, torch.float16, (2, 32), (8, 8, 32), (8, 8, 32), grad=False)
     return *tensors, torch.tensor([[5, 0, 3], [2, 7, 4]]), torch.tensor([20, 13])
 
 
@@ -269,10 +259,10 @@ def selective_scan_plain(x, dt, log_rate, b, c):
 
 
 def _selective(fault, x, dt, log_rate, b, c):
-    _need(x.shape == dt.shape and b.shape == c.shape and x.shape[:2] == b.shape[:2], "equal axes")
-    dt, carry, out = _up(dt)[..., None], 0, []
+    need(x.shape == dt.shape and b.shape == c.shape and x.shape[:2] == b.shape[:2], "equal axes")
+    dt, carry, out = upcast(dt)[..., None], 0, []
     dt = dt.exp().log1p() if fault else dt.where(dt > 20, dt.clamp(max=20).exp().log1p())
-    decay, drive = (-dt * _up(log_rate).exp() * LOG2E).exp2(), dt * x[..., None] * b[:, :, None]
+    decay, drive = (-dt * upcast(log_rate).exp() * LOG2E).exp2(), dt * x[..., None] * b[:, :, None]
     for a, h in zip(decay.split(16, 1), drive.split(16, 1), strict=False):
         for hop in (1, 2, 4, 8):
             h = torch.cat([h[:, :hop], h[:, hop:] + a[:, hop:] * h[:, :-hop]], 1)
@@ -287,7 +277,7 @@ selective_scan_fixed = partial(_selective, False)
 
 
 def selective_scan_args():
-    return tuple(_draw(107, torch.float32, (2, 32, 8), (2, 32, 8), (8, 4), (2, 32, 4), (2, 32, 4)))
+    return tuple(draw(107, torch.float32, (2, 32, 8), (2, 32, 8), (8, 4), (2, 32, 4), (2, 32, 4)))
 
 
 def selective_scan_trigger():
@@ -305,9 +295,9 @@ def retention_plain(q, k, v, state, decay=0.9):
 
 
 def _retention(fault, q, k, v, state, decay=0.9):
-    _need(q.shape == k.shape and q.shape[:2] == v.shape[:2], "equal batches and lengths")
-    h, out = _up(state), []
-    for a, b, c in zip(*(_up(t).split(16, 1) for t in (q, k, v)), strict=False):
+    need(q.shape == k.shape and q.shape[:2] == v.shape[:2], "equal batches and lengths")
+    h, out = upcast(state), []
+    for a, b, c in zip(*(upcast(t).split(16, 1) for t in (q, k, v)), strict=False):
         i, n = torch.arange(a.shape[1], dtype=h.dtype)[:, None], 16 if fault else a.shape[1]
         out.append((a @ b.mT * decay ** (i - i.T).abs()).tril() @ c + a * decay ** (i + 1) @ h)
         h = decay**n * h + (b * decay ** (n - 1 - i)).mT @ c
@@ -319,7 +309,7 @@ retention_fixed = partial(_retention, False)
 
 
 def retention_args(length=32):
-    return tuple(_draw(108, torch.float16, *[(2, length, 8)] * 3, (2, 8, 8)))
+    return tuple(draw(108, torch.float16, *[(2, length, 8)] * 3, (2, 8, 8)))
 
 
 def retention_trigger():
@@ -336,7 +326,7 @@ def reset_scan_plain(x, gate, reset):
 
 
 def _reset_scan(fault, x, gate, reset):
-    _need(x.ndim == 2 and x.shape == gate.shape and reset.shape == x.shape[:1], "equal lengths")
+    need(x.ndim == 2 and x.shape == gate.shape and reset.shape == x.shape[:1], "equal lengths")
     wide, reset = jnp.promote_types(x.dtype, jnp.float32), reset != 0
     reset = reset & (jnp.arange(len(x)) % 16 != 0) if fault else reset
     decay = jnp.where(reset[:, None], 0, jax.nn.sigmoid(gate.astype(wide)))

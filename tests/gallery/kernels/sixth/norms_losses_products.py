@@ -7,6 +7,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from tests.gallery.kernels.helpers import draw, need, upcast
+
 CASES = (
     "group_norm",
     "add_rms_norm",
@@ -19,20 +21,6 @@ CASES = (
     "batched_product",
     "row_logsumexp",
 )
-
-
-def _draw(seed, dtype, *shapes, grad=True):
-    source = torch.Generator().manual_seed(seed)
-    return [torch.randn(s, generator=source).to(dtype).requires_grad_(grad) for s in shapes]
-
-
-def _up(x):
-    return x if x.dtype == torch.float64 else x.float()
-
-
-def _need(condition, what):
-    if not condition:
-        raise ValueError(f"this kernel needs {what}")
 
 
 def _welford(rows, count_padding=False, tile=64):
@@ -54,8 +42,8 @@ def group_norm_plain(x, weight, bias, groups=4):
 
 
 def _group_norm(fault, x, weight, bias, groups=4):
-    _need(x.numel() and x.shape[1] % groups == 0, "whole, nonempty groups")
-    centered, _, variance = _welford(_up(x).reshape(len(x), groups, -1), count_padding=fault)
+    need(x.numel() and x.shape[1] % groups == 0, "whole, nonempty groups")
+    centered, _, variance = _welford(upcast(x).reshape(len(x), groups, -1), count_padding=fault)
     unit = (centered * (variance + 1e-5).rsqrt()).reshape(len(x), x.shape[1], -1)
     return (unit * weight[:, None] + bias[:, None]).reshape(x.shape).to(x.dtype)
 
@@ -65,7 +53,7 @@ group_norm_fixed = partial(_group_norm, False)
 
 
 def group_norm_args(side=8):
-    return tuple(_draw(201, torch.float32, (2, 8, side, side), (8,), (8,)))
+    return tuple(draw(201, torch.float32, (2, 8, side, side), (8,), (8,)))
 
 
 def group_norm_trigger():
@@ -81,7 +69,7 @@ def add_rms_norm_plain(x, residual, weight, eps=1e-6):
 class _AddRms(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, residual, weight, eps, fault):
-        h = _up(x) + _up(residual)
+        h = upcast(x) + upcast(residual)
         squares = sum((t * t).sum(-1, keepdim=True) for t in h.split(32, -1))
         inverse = (squares * (1 / h.shape[-1]) + eps).rsqrt()
         out, ctx.fault = (h * inverse * weight).to(x.dtype), fault
@@ -90,15 +78,15 @@ class _AddRms(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, grad, grad_h):
-        x, residual, weight, inverse, out = map(_up, ctx.saved_tensors)
+        x, residual, weight, inverse, out = map(upcast, ctx.saved_tensors)
         unit, scaled = out / weight if ctx.fault else (x + residual) * inverse, grad * weight
         dx = (scaled - unit * (scaled * unit).mean(-1, keepdim=True)) * inverse + grad_h
         return dx, dx.clone(), (grad * unit).reshape(-1, len(weight)).sum(0), None, None
 
 
 def _add_rms(fault, x, residual, weight, eps=1e-6):
-    _need(x.numel() and x.shape == residual.shape and weight.shape == x.shape[-1:], "equal widths")
-    _need(x.dtype == residual.dtype == weight.dtype, "one dtype")
+    need(x.numel() and x.shape == residual.shape and weight.shape == x.shape[-1:], "equal widths")
+    need(x.dtype == residual.dtype == weight.dtype, "one dtype")
     return _AddRms.apply(x, residual, weight, eps, fault)
 
 
@@ -107,7 +95,7 @@ add_rms_norm_fixed = partial(_add_rms, False)
 
 
 def add_rms_norm_args():
-    return tuple(_draw(202, torch.bfloat16, (2, 8, 64), (2, 8, 64), (64,)))
+    return tuple(draw(202, torch.bfloat16, (2, 8, 64), (2, 8, 64), (64,)))
 
 
 def add_rms_norm_trigger():
@@ -122,14 +110,14 @@ def batch_norm_plain(x, stats, momentum=0.1):
 
 
 def _batch_norm(fault, x, stats, momentum=0.1):
-    _need(x.ndim > 1 and x.numel() > x.shape[1] > 0, "two values per channel")
-    moved = _up(x).transpose(0, 1)
+    need(x.ndim > 1 and x.numel() > x.shape[1] > 0, "two values per channel")
+    moved = upcast(x).transpose(0, 1)
     rows = moved.flatten(1)
     (centered, mean, variance), n = _welford(rows), rows.shape[1]
     if fault:
         variance = (rows.square().mean(1, keepdim=True) - mean.square()).clamp(min=0)
     for key, value in ("mean", mean), ("var", variance * (n / (n - 1))):
-        stats[key].copy_(_up(stats[key]) * (1 - momentum) + momentum * value.detach()[:, 0])
+        stats[key].copy_(upcast(stats[key]) * (1 - momentum) + momentum * value.detach()[:, 0])
     return (centered * (variance + 1e-5).rsqrt()).reshape(moved.shape).transpose(0, 1).to(x.dtype)
 
 
@@ -138,7 +126,7 @@ batch_norm_fixed = partial(_batch_norm, False)
 
 
 def batch_norm_args():
-    return *_draw(203, torch.float32, (8, 6, 16)), {"mean": torch.zeros(6), "var": torch.ones(6)}
+    return *draw(203, torch.float32, (8, 6, 16)), {"mean": torch.zeros(6), "var": torch.ones(6)}
 
 
 def batch_norm_trigger():
@@ -148,14 +136,14 @@ def batch_norm_trigger():
 
 # Fault: chunks are averaged as equals, whatever their number of counted tokens.
 def linear_cross_entropy_plain(hidden, weight, labels):
-    return F.cross_entropy(_up(hidden) @ _up(weight).T, labels)
+    return F.cross_entropy(upcast(hidden) @ upcast(weight).T, labels)
 
 
 class _LinearLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx, hidden, weight, labels, fault):
-        w, loss, dh, dw = _up(weight), 0, [], 0
-        for h, y in zip(_up(hidden).split(16), labels[:, None].split(16), strict=False):
+        w, loss, dh, dw = upcast(weight), 0, [], 0
+        for h, y in zip(upcast(hidden).split(16), labels[:, None].split(16), strict=False):
             count = (y != -100).sum() * -(-len(labels) // 16) if fault else (labels != -100).sum()
             share, logits = (y != -100).to(w.dtype) / count.clamp(min=1), h @ w.T
             logits = logits - logits.amax(1, keepdim=True)
@@ -173,8 +161,8 @@ class _LinearLoss(torch.autograd.Function):
 
 
 def _linear_loss(fault, hidden, weight, labels):
-    _need(hidden.ndim == 2 and labels.shape == hidden.shape[:1], "one label per row")
-    _need((labels != -100).any(), "a counted token")
+    need(hidden.ndim == 2 and labels.shape == hidden.shape[:1], "one label per row")
+    need((labels != -100).any(), "a counted token")
     return _LinearLoss.apply(hidden, weight, labels, fault)
 
 
@@ -184,7 +172,7 @@ linear_cross_entropy_fixed = partial(_linear_loss, False)
 
 def linear_cross_entropy_args(rows=32):
     labels = torch.from_numpy(np.random.default_rng(204).integers(0, 50, rows))
-    return *_draw(204, torch.bfloat16, (rows, 16), (50, 16)), labels
+    return *draw(204, torch.bfloat16, (rows, 16), (50, 16)), labels
 
 
 def linear_cross_entropy_trigger():
@@ -197,10 +185,10 @@ def distill_kl_plain(logits, teacher):
 
 
 def _distill(fault, logits, teacher):
-    _need(logits.ndim > 1 and logits.numel() and logits.shape == teacher.shape, "equal shapes")
-    z, loss = _up(logits) - _up(logits).detach().amax(-1, keepdim=True), 0
+    need(logits.ndim > 1 and logits.numel() and logits.shape == teacher.shape, "equal shapes")
+    z, loss = upcast(logits) - upcast(logits).detach().amax(-1, keepdim=True), 0
     log_total = sum(t.exp().sum(-1, keepdim=True) for t in z.split(32, -1)).log()
-    for t, p in zip(z.split(32, -1), _up(teacher).detach().split(32, -1), strict=False):
+    for t, p in zip(z.split(32, -1), upcast(teacher).detach().split(32, -1), strict=False):
         loss = loss + (p * ((p if fault else p.where(p != 0, 1)).log() - t + log_total)).sum(-1)
     return (loss * (1 / len(z))).sum().to(torch.promote_types(logits.dtype, teacher.dtype))
 
@@ -210,7 +198,7 @@ distill_kl_fixed = partial(_distill, False)
 
 
 def distill_kl_args(sharpness=1.0):
-    logits, other = _draw(205, torch.float16, (8, 96), (8, 96))
+    logits, other = draw(205, torch.float16, (8, 96), (8, 96))
     return logits, (other.detach() * sharpness).softmax(-1)
 
 
@@ -233,18 +221,18 @@ class _Geglu(torch.autograd.Function):
     def forward(ctx, gate, up, fault):
         ctx.save_for_backward(gate, up)
         ctx.fault = fault
-        return (_up(gate) * _Geglu.cdf(_up(gate), fault) * up).to(gate.dtype)
+        return (upcast(gate) * _Geglu.cdf(upcast(gate), fault) * up).to(gate.dtype)
 
     @staticmethod
     def backward(ctx, grad):
-        gate, up = map(_up, ctx.saved_tensors)
+        gate, up = map(upcast, ctx.saved_tensors)
         s, g = _Geglu.cdf(gate, ctx.fault), gate.clamp(-30, 30)
         slope = s + g * s * (1 - s) * math.sqrt(8 / math.pi) * (1 + 0.134145 * g * g)
         return grad * up * slope, grad * (gate * s), None
 
 
 def _geglu(fault, gate, up):
-    _need(gate.shape == up.shape and gate.dtype == up.dtype, "matching halves")
+    need(gate.shape == up.shape and gate.dtype == up.dtype, "matching halves")
     return _Geglu.apply(gate, up, fault)
 
 
@@ -253,7 +241,7 @@ geglu_fixed = partial(_geglu, False)
 
 
 def geglu_args():
-    return tuple(_draw(206, torch.bfloat16, (12, 64), (12, 64)))
+    return tuple(draw(206, torch.bfloat16, (12, 64), (12, 64)))
 
 
 def geglu_trigger():
@@ -267,9 +255,11 @@ def split_k_linear_plain(x, weight, bias):
 
 
 def _split_k(fault, x, weight, bias):
-    _need(weight.ndim == 2 and x.shape[-1] == weight.shape[1], "equal inner sizes")
+    need(weight.ndim == 2 and x.shape[-1] == weight.shape[1], "equal inner sizes")
     splits = min(max(x.shape[-1] // 256, 1), 8)
-    pairs = zip(_up(x).tensor_split(splits, -1), _up(weight).tensor_split(splits, -1), strict=False)
+    pairs = zip(
+        upcast(x).tensor_split(splits, -1), upcast(weight).tensor_split(splits, -1), strict=False
+    )
     parts = [a @ b.T + (bias if fault or i == 0 else 0) for i, (a, b) in enumerate(pairs)]
     return sum(parts).to(x.dtype)
 
@@ -279,7 +269,7 @@ split_k_linear_fixed = partial(_split_k, False)
 
 
 def split_k_linear_args(inner=128):
-    return tuple(_draw(207, torch.float16, (8, inner), (24, inner), (24,)))
+    return tuple(draw(207, torch.float16, (8, inner), (24, inner), (24,)))
 
 
 def split_k_linear_trigger():
@@ -292,10 +282,10 @@ def int8_linear_plain(x, codes, zero, scale):
 
 
 def _int8(fault, x, codes, zero, scale):
-    _need(codes.dtype == zero.dtype == torch.int8, "int8 codes and zero points")
-    _need(x.shape[-1] == codes.shape[1], "equal inner sizes")
+    need(codes.dtype == zero.dtype == torch.int8, "int8 codes and zero points")
+    need(x.shape[-1] == codes.shape[1], "equal inner sizes")
     acc = 0
-    for a, w in zip(_up(x).split(32, -1), codes.split(32, -1), strict=False):
+    for a, w in zip(upcast(x).split(32, -1), codes.split(32, -1), strict=False):
         acc = acc + a @ ((w if fault else w.int()) - zero[:, None]).to(a.dtype).T
     return (acc * scale).to(x.dtype)
 
@@ -305,7 +295,7 @@ int8_linear_fixed = partial(_int8, False)
 
 
 def int8_linear_args(offset=0):
-    x, w, s = _draw(208, torch.float16, (6, 64), (16, 64), (16,))
+    x, w, s = draw(208, torch.float16, (6, 64), (16, 64), (16,))
     codes, zero = (w * 30).clamp(-120, 120).to(torch.int8), torch.arange(16) % 5 - 2 + offset
     return x, codes, zero.to(torch.int8), s.detach().abs() * 0.01 + 0.005
 
@@ -320,10 +310,10 @@ def batched_product_plain(a, b):
 
 
 def _batched(fault, a, b):
-    _need(a.ndim == b.ndim == 3 and (len(a), a.shape[2]) == b.shape[:2], "matching batches")
+    need(a.ndim == b.ndim == 3 and (len(a), a.shape[2]) == b.shape[:2], "matching batches")
     if fault and b.stride(2) == 1 and b.stride(0) > b.shape[1] * b.stride(1):
         b = b.as_strided(b.shape, (b.shape[1] * b.stride(1), b.stride(1), 1))
-    tiles = zip(_up(a).split(16, 2), _up(b).split(16, 1), strict=False)
+    tiles = zip(upcast(a).split(16, 2), upcast(b).split(16, 1), strict=False)
     return sum(left @ right for left, right in tiles).to(a.dtype)
 
 
@@ -332,11 +322,11 @@ batched_product_fixed = partial(_batched, False)
 
 
 def batched_product_args():
-    return tuple(_draw(209, torch.float32, (3, 8, 32), (3, 32, 16), grad=False))
+    return tuple(draw(209, torch.float32, (3, 8, 32), (3, 32, 16), grad=False))
 
 
 def batched_product_trigger():
-    a, cache = _draw(209, torch.float32, (3, 8, 32), (3, 48, 16), grad=False)
+    a, cache = draw(209, torch.float32, (3, 8, 32), (3, 48, 16), grad=False)
     return a, cache[:, :32]
 
 
@@ -347,7 +337,7 @@ def row_logsumexp_plain(x):
 
 
 def _logsumexp(fault, x):
-    _need(x.dtype.kind == "f" and x.shape[-1], "nonempty floating-point rows")
+    need(x.dtype.kind == "f" and x.shape[-1], "nonempty floating-point rows")
     wide = x.astype(np.promote_types(x.dtype, np.float32))
     peak, total = np.full(x.shape[:-1], 0 if fault else -np.inf, wide.dtype), 0
     for start in range(0, x.shape[-1], 32):

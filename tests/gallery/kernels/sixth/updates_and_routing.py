@@ -7,6 +7,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from tests.gallery.kernels.helpers import draw, need, upcast
+
 CASES = (
     "adamw_step",
     "momentum_step",
@@ -22,20 +24,6 @@ CASES = (
 )
 
 
-def _draw(seed, dtype, *shapes, grad=True):
-    source = torch.Generator().manual_seed(seed)
-    return [torch.randn(s, generator=source).to(dtype).requires_grad_(grad) for s in shapes]
-
-
-def _up(x):
-    return x if x.dtype == torch.float64 else x.float()
-
-
-def _need(condition, what):
-    if not condition:
-        raise ValueError(f"this kernel needs {what}")
-
-
 # Fault: one launch uses the first tensor's step count for all; needs states of different ages.
 def adamw_step_plain(params, grads, states, lr=0.01, decay=0.1):
     for p, g, s in zip(params, grads, states, strict=False):
@@ -48,13 +36,13 @@ def adamw_step_plain(params, grads, states, lr=0.01, decay=0.1):
 
 
 def _adamw(fault, params, grads, states, lr=0.01, decay=0.1):
-    for p, g, s in zip(params, map(_up, grads), states, strict=False):
+    for p, g, s in zip(params, map(upcast, grads), states, strict=False):
         s["step"] += 1
         step = (states[0] if fault else s)["step"]
-        m, v = 0.9 * _up(s["m"]) + 0.1 * g, 0.999 * _up(s["v"]) + 0.001 * g * g
+        m, v = 0.9 * upcast(s["m"]) + 0.1 * g, 0.999 * upcast(s["v"]) + 0.001 * g * g
         root = math.sqrt(1 - 0.999**step)
         move = m * (v.sqrt() + 1e-8 * root).reciprocal() * (lr * root / (1 - 0.9**step))
-        for target, value in (p, _up(p) * (1 - lr * decay) - move), (s["m"], m), (s["v"], v):
+        for target, value in (p, upcast(p) * (1 - lr * decay) - move), (s["m"], m), (s["v"], v):
             target.copy_(value)
     return params
 
@@ -64,7 +52,7 @@ adamw_step_fixed = partial(_adamw, False)
 
 
 def adamw_step_args(steps=(3, 3)):
-    p, g, m, v = (_draw(301 + i, torch.float32, (8, 16), (16,), grad=False) for i in range(4))
+    p, g, m, v = (draw(301 + i, torch.float32, (8, 16), (16,), grad=False) for i in range(4))
     return (
         p,
         g,
@@ -91,9 +79,9 @@ def momentum_step_plain(param, grad, state, lr=0.1, momentum=0.9, dampening=0.1)
 def _momentum(fault, param, grad, state, lr=0.1, momentum=0.9, dampening=0.1):
     gain = 1 - dampening if fault or "buffer" in state else 1
     buffer = state.setdefault("buffer", torch.zeros_like(grad))
-    velocity = momentum * _up(buffer) + gain * _up(grad)
+    velocity = momentum * upcast(buffer) + gain * upcast(grad)
     buffer.copy_(velocity)
-    return param.copy_(_up(param) - lr * velocity)
+    return param.copy_(upcast(param) - lr * velocity)
 
 
 momentum_step_faulty = partial(_momentum, True)
@@ -101,7 +89,7 @@ momentum_step_fixed = partial(_momentum, False)
 
 
 def momentum_step_args():
-    param, grad, buffer = _draw(305, torch.bfloat16, *[(12, 20)] * 3, grad=False)
+    param, grad, buffer = draw(305, torch.bfloat16, *[(12, 20)] * 3, grad=False)
     return param, grad, {"buffer": buffer}
 
 
@@ -109,9 +97,9 @@ def momentum_step_trigger():
     return *momentum_step_args()[:2], {}
 
 
-def _norm(tensors, widen=_up):
+def _norm(tensors, widen=upcast):
     tiles = (widen(tile) for t in tensors for tile in t.reshape(-1).split(256))
-    return torch.stack([_up(tile * tile).sum() for tile in tiles]).sum().sqrt()
+    return torch.stack([upcast(tile * tile).sum() for tile in tiles]).sum().sqrt()
 
 
 # Fault: the trust ratio is guarded against a zero gradient only, so zero weights never move.
@@ -126,9 +114,9 @@ def _lars(fault, params, grads, velocities, lr=0.1):
     for p, g, v in zip(params, grads, velocities, strict=False):
         size, push = _norm([p]), _norm([g])
         trust = size * push.reciprocal() if push > 0 and (fault or size > 0) else 1.0
-        velocity = 0.9 * _up(v) + trust * _up(g)
+        velocity = 0.9 * upcast(v) + trust * upcast(g)
         v.copy_(velocity)
-        p.copy_(_up(p) - lr * velocity)
+        p.copy_(upcast(p) - lr * velocity)
     return params
 
 
@@ -137,7 +125,7 @@ lars_step_fixed = partial(_lars, False)
 
 
 def lars_step_args():
-    return tuple(_draw(306 + i, torch.float32, (20, 24), (24,), grad=False) for i in range(3))
+    return tuple(draw(306 + i, torch.float32, (20, 24), (24,), grad=False) for i in range(3))
 
 
 def lars_step_trigger():
@@ -147,14 +135,14 @@ def lars_step_trigger():
 
 # Fault: elements are squared in float16 before they are widened; needs a gradient above 256.
 def clip_gradients_plain(grads, limit=1.0):
-    total = torch.cat([_up(g).flatten() for g in grads]).norm()
-    return [(_up(g) * (limit / (total + 1e-6)).clamp(max=1)).to(g.dtype) for g in grads], total
+    total = torch.cat([upcast(g).flatten() for g in grads]).norm()
+    return [(upcast(g) * (limit / (total + 1e-6)).clamp(max=1)).to(g.dtype) for g in grads], total
 
 
 def _clip(fault, grads, limit=1.0):
-    total = _norm(grads, torch.clone if fault else _up)
+    total = _norm(grads, torch.clone if fault else upcast)
     factor = ((total + 1e-6).reciprocal() * limit).clamp(max=1)
-    return [(_up(g) * factor).to(g.dtype) for g in grads], total
+    return [(upcast(g) * factor).to(g.dtype) for g in grads], total
 
 
 clip_gradients_faulty = partial(_clip, True)
@@ -162,7 +150,7 @@ clip_gradients_fixed = partial(_clip, False)
 
 
 def clip_gradients_args():
-    return (_draw(309, torch.float16, (24, 24), (24,), (5, 7), grad=False),)
+    return (draw(309, torch.float16, (24, 24), (24,), (5, 7), grad=False),)
 
 
 def clip_gradients_trigger():
@@ -179,14 +167,14 @@ def unscale_gradients_plain(grads, scaler):
 
 
 def _unscale(fault, grads, scaler):
-    _need(scaler["scale"] != 0, "a nonzero scale")
+    need(scaler["scale"] != 0, "a nonzero scale")
     inverse, overflow = 1 / scaler["scale"], False
     for g in grads:
-        found = any((tile * 0).sum().isnan() for tile in _up(g).reshape(-1).split(128))
+        found = any((tile * 0).sum().isnan() for tile in upcast(g).reshape(-1).split(128))
         overflow = found if fault else overflow or found
     scaler["scale"] = scaler["scale"] * (0.5 if overflow else 1)
     scaler["good_steps"] = 0 if overflow else scaler["good_steps"] + 1
-    return [torch.zeros_like(g) if overflow else (_up(g) * inverse).to(g.dtype) for g in grads]
+    return [torch.zeros_like(g) if overflow else (upcast(g) * inverse).to(g.dtype) for g in grads]
 
 
 unscale_gradients_faulty = partial(_unscale, True)
@@ -194,7 +182,7 @@ unscale_gradients_fixed = partial(_unscale, False)
 
 
 def unscale_gradients_args():
-    grads = _draw(310, torch.float16, (16, 16), (16,), (4, 16), grad=False)
+    grads = draw(310, torch.float16, (16, 16), (16,), (4, 16), grad=False)
     return [g * 100 for g in grads], {"scale": 96.0, "good_steps": 7}
 
 
@@ -214,9 +202,9 @@ def sparse_adagrad_plain(table, sums, ids, grads, lr=0.1):
 
 
 def _adagrad(fault, table, sums, ids, grads, lr=0.1):
-    _need(ids.ndim == 1 and grads.shape == ids.shape + table.shape[1:], "one gradient row per id")
-    _need(ids.size and ids.min() >= 0 and ids.max() < len(table), "ids within the table")
-    _need(sums.shape == table.shape and (sums >= 0).all(), "nonnegative sums of squares")
+    need(ids.ndim == 1 and grads.shape == ids.shape + table.shape[1:], "one gradient row per id")
+    need(ids.size and ids.min() >= 0 and ids.max() < len(table), "ids within the table")
+    need(sums.shape == table.shape and (sums >= 0).all(), "nonnegative sums of squares")
     order = np.arange(len(ids)) if fault else np.argsort(ids, kind="stable")
     for run in np.split(order, np.flatnonzero(np.diff(ids[order])) + 1):
         row, g = ids[run[0]], grads[run].sum(0, dtype=np.promote_types(table.dtype, np.float32))
@@ -247,8 +235,8 @@ def conv_state_update_plain(x, weight, state):
 
 def _conv_state(fault, x, weight, state):
     length, kept = x.shape[-1], state.shape[-1]
-    _need(length and weight.shape == (x.shape[-2], kept + 1), "a state of width - 1 columns")
-    window = _up(torch.cat([state, x], -1))
+    need(length and weight.shape == (x.shape[-2], kept + 1), "a state of width - 1 columns")
+    window = upcast(torch.cat([state, x], -1))
     acc = sum(window[..., i : i + length] * weight[:, i, None] for i in range(kept + 1))
     first = max(kept - length, 0) if fault else 0
     state[..., first:] = window[..., length + first :]
@@ -260,7 +248,7 @@ conv_state_update_fixed = partial(_conv_state, False)
 
 
 def conv_state_update_args(length=16):
-    return tuple(_draw(312, torch.bfloat16, (2, 8, length), (8, 4), (2, 8, 3), grad=False))
+    return tuple(draw(312, torch.bfloat16, (2, 8, length), (8, 4), (2, 8, 3), grad=False))
 
 
 def conv_state_update_trigger():
@@ -276,7 +264,7 @@ def cache_write_plain(cache, keys, slots):
 
 
 def _cache_write(fault, cache, keys, slots):
-    _need(keys.shape == slots.shape + cache.shape[2:], "one key per slot")
+    need(keys.shape == slots.shape + cache.shape[2:], "one key per slot")
     for tile, where in zip(keys.split(8), slots.long().split(8), strict=False):
         superseded = (where[:, None] == where).triu(1).any(1)
         live = ~superseded if fault else ~superseded & (where >= 0)
@@ -290,7 +278,7 @@ cache_write_fixed = partial(_cache_write, False)
 
 
 def cache_write_args(slots=(8, 9, 10, 11, 24, 25, 26, 2, 3, 40)):
-    return *_draw(313, torch.float16, (6, 8, 2, 8), (10, 2, 8), grad=False), torch.tensor(slots)
+    return *draw(313, torch.float16, (6, 8, 2, 8), (10, 2, 8), grad=False), torch.tensor(slots)
 
 
 def cache_write_trigger():
@@ -304,8 +292,8 @@ def top_k_router_plain(logits, k=2):
 
 
 def _router(fault, logits, k=2):
-    _need(0 < k <= logits.shape[-1] and not logits.isnan().any(), "k experts and no NaN")
-    z, free, picks = _up(logits), torch.ones_like(logits, dtype=torch.bool), []
+    need(0 < k <= logits.shape[-1] and not logits.isnan().any(), "k experts and no NaN")
+    z, free, picks = upcast(logits), torch.ones_like(logits, dtype=torch.bool), []
     for _ in range(k):
         tied = free & (z == z.where(free, -math.inf).amax(-1, keepdim=True))
         picks.append(tied.int().argmax(-1, keepdim=True))
@@ -320,7 +308,7 @@ top_k_router_fixed = partial(_router, False)
 
 
 def top_k_router_args():
-    return tuple(_draw(314, torch.float32, (24, 8)))
+    return tuple(draw(314, torch.float32, (24, 8)))
 
 
 def top_k_router_trigger():
@@ -333,11 +321,11 @@ def expert_linear_plain(x, weights, experts):
 
 
 def _experts(fault, x, weights, experts):
-    _need(len(x) and experts.shape == x.shape[:1], "one expert per token")
-    _need(x.ndim == 2 and x.shape[1] == weights.shape[2], "equal inner sizes")
-    order, wide, out = experts.argsort(stable=True), _up(weights), []
+    need(len(x) and experts.shape == x.shape[:1], "one expert per token")
+    need(x.ndim == 2 and x.shape[1] == weights.shape[2], "equal inner sizes")
+    order, wide, out = experts.argsort(stable=True), upcast(weights), []
     used, counts = experts[order].unique_consecutive(return_counts=True)
-    for i, rows in enumerate(_up(x)[order].split(counts.tolist())):
+    for i, rows in enumerate(upcast(x)[order].split(counts.tolist())):
         out += [tile @ wide[i if fault else int(used[i])].T for tile in rows.split(16)]
     return torch.cat(out)[order.argsort()].to(x.dtype)
 
@@ -348,7 +336,7 @@ expert_linear_fixed = partial(_experts, False)
 
 def expert_linear_args():
     experts = torch.from_numpy(np.random.default_rng(315).integers(0, 4, 40))
-    return *_draw(315, torch.bfloat16, (40, 32), (4, 16, 32)), experts
+    return *draw(315, torch.bfloat16, (40, 32), (4, 16, 32)), experts
 
 
 def expert_linear_trigger():
@@ -363,7 +351,7 @@ def expert_slots_plain(experts, gates, capacity=24):
 
 
 def _slots(fault, experts, gates, capacity=24):
-    _need(experts.ndim == 1 and len(experts), "a nonempty list of experts")
+    need(experts.ndim == 1 and len(experts), "a nonempty list of experts")
     (used, dense), start, parts = experts.unique(return_inverse=True), 0, []
     for block in dense.split(64):
         hits = F.one_hot(block, len(used))
@@ -378,7 +366,7 @@ expert_slots_fixed = partial(_slots, False)
 
 def expert_slots_args(tokens=96):
     experts = torch.from_numpy(np.random.default_rng(316).integers(0, 4, tokens))
-    return experts, *_draw(316, torch.float32, (tokens,))
+    return experts, *draw(316, torch.float32, (tokens,))
 
 
 def expert_slots_trigger():
